@@ -1,0 +1,101 @@
+"""Synthetic corpora for the benchmarks, written once into a scratch folder."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from multiprocessing import Pool
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from phenospark.synthetic import ROLES, Hospital
+
+CHUNKS_PER_FILE = 3
+SHAPES = ["plain", "shuffled", "giant_patient", "everywhere", "wide", "small_files"]
+
+
+@dataclass(frozen=True)
+class Warehouse(Hospital):
+    """The first paper's size, with the second paper's 1,997 drugs, 732 symptoms and 947 diseases among its concepts."""
+
+    patients: int = 260_772
+    diseases: int = 1000
+    concepts: int = 50_000
+    background_per_note: float = 47.7
+
+    @cached_property
+    def vocabulary(self) -> pa.Table:
+        table = super().vocabulary
+        types = np.array(table["semantic_type"].to_pylist())
+        background = self.diseases * len(ROLES)
+        types[244 * len(ROLES) : background] = "T033"
+        common = background + 3 * np.random.default_rng(0).permutation(1236)
+        types[common[:215]], types[common[215:]] = "T047", "T121"
+        return table.set_column(2, "semantic_type", pa.array(types))
+
+
+def corpus(scratch: Path, millions: int, shape: str = "plain") -> Path:
+    """A folder with mentions/, knowledge.parquet and seeds_N.csv."""
+    hospital = Warehouse(patients=260_772 * millions // 100, concepts=500_000 if shape == "wide" else 50_000)
+    return written(scratch / f"{shape}_{millions}m", hospital, shape)
+
+
+def written(folder: Path, hospital: Hospital, shape: str = "plain") -> Path:
+    if (folder / "knowledge.parquet").exists():
+        return folder
+    (folder / "mentions").mkdir(parents=True, exist_ok=True)
+    with Pool() as pool:
+        pool.map(partial(_write_file, folder / "mentions", hospital, shape), hospital.chunks()[::CHUNKS_PER_FILE], 1)
+    if shape == "shuffled":
+        _shuffle(folder / "mentions")
+    for count in (1, 100, 1000):
+        seeds = [f"{name},{cui}\n" for name, cui in list(hospital.seeds().items())[:count]]
+        (folder / f"seeds_{count}.csv").write_text("phenotype,seed\n" + "".join(seeds))
+    pq.write_table(hospital.knowledge(), folder / "knowledge.parquet")
+    return folder
+
+
+def _write_file(folder: Path, hospital: Hospital, shape: str, first: int) -> None:
+    table = pa.concat_tables(map(hospital.chunk_mentions, hospital.chunks()[first : first + CHUNKS_PER_FILE]))
+    if shape == "giant_patient" and not first:
+        table = table.set_column(
+            0, "patient_id", pc.if_else(np.arange(len(table)) < 1_000_000, "P-giant", table["patient_id"])
+        )
+    if shape == "everywhere":
+        starts = np.r_[True, pc.not_equal(table["note_id"][1:], table["note_id"][:-1])]
+        for name, value in (("cui", "everywhere"), ("name", "everywhere"), ("semantic_type", "T033")):
+            table = table.set_column(table.column_names.index(name), name, pc.if_else(starts, value, table[name]))
+    step = 20_000 if shape == "small_files" else len(table)
+    for start in range(0, len(table), step):
+        pq.write_table(table.slice(start, step), folder / f"{first:05d}-{start // step:04d}.parquet")
+
+
+def _shuffle(folder: Path) -> None:
+    """Every row goes to a random place in a random file."""
+    files, rng = sorted(folder.iterdir()), np.random.default_rng(0)
+    texts = ["patient_id", "note_id", "cui", "name", "semantic_type", "experiencer", "section"]
+    table = pq.read_table(files, read_dictionary=texts).unify_dictionaries().combine_chunks()
+    schema = pq.read_schema(files[0])
+    for file, rows in zip(files, np.array_split(rng.permutation(len(table)), len(files)), strict=True):
+        pq.write_table(table.take(rows).cast(schema), file)
+
+
+def new_notes(folder: Path, to: Path, share: float = 0.01) -> None:
+    """A night's delivery: new notes, for patients spread over the whole corpus."""
+    parts = []
+    for file in sorted((folder / "mentions").iterdir()):
+        table = pq.read_table(file)
+        notes = pc.unique(table["note_id"])
+        parts.append(table.filter(pc.is_in(table["note_id"], notes[:: round(1 / share)])))
+    table = pa.concat_tables(parts)
+    table = table.set_column(1, "note_id", pc.binary_join_element_wise(table["note_id"], "b", ""))
+    pq.write_table(
+        table.set_column(2, "note_date", pa.repeat(pa.scalar("2025-01-02").cast(pa.date32()), len(table))), to
+    )
+
+
+def discharge_summaries(scratch: Path) -> Path:
+    """The second paper's size: 25,074 notes, one to a patient."""
+    return written(scratch / "summaries", replace(Warehouse(), patients=25_074, notes_per_patient=1))

@@ -1,0 +1,5 @@
+"""The spark-submit entry for `phenospark demo`."""
+
+from phenospark.cli import run
+
+run("demo")

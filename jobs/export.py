@@ -1,0 +1,5 @@
+"""The spark-submit entry for `phenospark export`."""
+
+from phenospark.cli import run
+
+run("export")

@@ -1,0 +1,5 @@
+"""The spark-submit entry for `phenospark label`."""
+
+from phenospark.cli import run
+
+run("label")

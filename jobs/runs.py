@@ -1,0 +1,5 @@
+"""The spark-submit entry for `phenospark runs`."""
+
+from phenospark.cli import run
+
+run("runs")

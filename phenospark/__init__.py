@@ -1,0 +1,29 @@
+"""Cohorts and associations from clinical NLP concept mentions, on Spark. docs/python.md describes these names."""
+
+from typing import TYPE_CHECKING, Any
+
+from phenospark.errors import InputError
+
+if TYPE_CHECKING:
+    from phenospark.api import CohortModel, associate, association_graph, fit, get_session, load_model, read_mentions
+
+__version__ = "0.1.0"
+__all__ = [
+    "CohortModel",
+    "InputError",
+    "associate",
+    "association_graph",
+    "fit",
+    "get_session",
+    "load_model",
+    "read_mentions",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Imported on first use, so that the command starts quickly and executors need only NumPy, SciPy and PyArrow."""
+    if name not in __all__:
+        raise AttributeError(name)
+    from phenospark import api
+
+    return getattr(api, name)

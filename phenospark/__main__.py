@@ -1,0 +1,3 @@
+from phenospark.cli import run
+
+run()

@@ -1,0 +1,89 @@
+"""Measures of a 2x2 table, given as n11, n10, n01 and n00 on the first axis of a float array."""
+
+import numpy as np
+from scipy import special
+
+
+def expected(cells: np.ndarray) -> np.ndarray:
+    return (cells[0] + cells[1]) * (cells[0] + cells[2]) / cells.sum(axis=0)
+
+
+def chi_square(cells: np.ndarray) -> np.ndarray:
+    a, b, c, d = cells
+    margins = (a + b) * (c + d) * (a + c) * (b + d)
+    return cells.sum(axis=0) * (a * d - b * c) ** 2 / np.where(margins > 0, margins, np.inf)
+
+
+def volume_epsilon(cells: np.ndarray) -> np.ndarray:
+    """The share of tables with these margins that are no further from independence."""
+    a, b, c, d = cells
+    low, high, centre = np.maximum(0, a - d), a + np.minimum(b, c), expected(cells)
+    mirror = 2 * centre - a
+    first = np.maximum(low, np.ceil(np.minimum(a, mirror) - 1e-9))
+    last = np.minimum(high, np.floor(np.maximum(a, mirror) + 1e-9))
+    return (last - first + 1) / (high - low + 1)
+
+
+def knee(values: np.ndarray) -> float:
+    """Where the plot of how many values lie above each value is furthest from the line between its ends."""
+    ordered = np.sort(values)
+    if len(ordered) < 3 or ordered[0] == ordered[-1]:
+        return 0.0
+    gap = np.linspace(0, 1, len(ordered)) - (ordered - ordered[0]) / (ordered[-1] - ordered[0])
+    return float(ordered[np.argmax(gap)])
+
+
+def upper_tail(count: np.ndarray, mean: np.ndarray, variance: np.ndarray, mid: bool) -> np.ndarray:
+    """P(at least count) on the binomial with this mean and variance. Chi-square's is far too small at low counts."""
+    trials = np.maximum(mean**2 / np.maximum(mean - variance, 1e-6 * mean), count)
+    tail = special.betainc(count, trials - count + 1, mean / trials)
+    beyond = np.where(trials > count, special.betainc(count + 1, np.maximum(trials - count, 1e-12), mean / trials), 0)
+    return (tail + beyond) / 2 if mid else tail
+
+
+def benjamini_hochberg(p_values: np.ndarray, rate: float, tests: np.ndarray, reach: np.ndarray) -> float:
+    """The largest p-value to accept, or -1.
+
+    `tests[i]` of the tests cannot give a false finding with a chance above `reach[i]`, which ascends. With one reach
+    of 1 this is the usual procedure.
+    """
+    ordered = np.sort(p_values)
+    below = np.searchsorted(reach, ordered)
+    false = np.r_[0, np.cumsum(tests * reach)][below] + ordered * (tests.sum() - np.r_[0, np.cumsum(tests)][below])
+    accepted = ordered[false <= rate * np.arange(1, len(ordered) + 1)]
+    return float(accepted[-1]) if len(accepted) else -1.0
+
+
+def mutual_information(cells: np.ndarray) -> np.ndarray:
+    """In bits. A table of zeros has none."""
+    a, b, c, d = cells
+    total = np.maximum(a + b + c + d, 1)
+    nats = np.zeros(a.shape)
+    for cell, row, column in ((a, a + b, a + c), (b, a + b, b + d), (c, c + d, a + c), (d, c + d, b + d)):
+        nats += cell * np.log(np.maximum(cell, 1) * total / np.maximum(row * column, 1))
+    return np.maximum(nats / total / np.log(2), 0)
+
+
+def bootstrap_intervals(cells: np.ndarray, seeds: list[list[int]], draws: int, confidence: float) -> np.ndarray:
+    """MI's lower and upper ends. Resampling units is a multinomial draw on the cells; each table has its own seed."""
+    drawn = np.empty((4, len(seeds), draws))
+    for number, (table, seed) in enumerate(zip(cells.T, seeds, strict=True)):
+        drawn[:, number] = np.random.default_rng(seed).multinomial(int(table.sum()), table / table.sum(), draws).T
+    return np.quantile(mutual_information(drawn), [(1 - confidence) / 2, (1 + confidence) / 2], axis=1)
+
+
+def disproportionality(cells: np.ndarray, confidence: float) -> dict[str, np.ndarray]:
+    """PRR and ROR with log-normal intervals (half a unit is added to a table with an empty cell), and shrunk IC."""
+    a, b, c, d = cells + 0.5 * (cells == 0).any(axis=0)
+    tail, z = (1 - confidence) / 2, special.ndtri((1 + confidence) / 2)
+    ratios = {
+        "prr": (a / (a + b) / (c / (c + d)), 1 / a - 1 / (a + b) + 1 / c - 1 / (c + d)),
+        "ror": (a * d / (b * c), 1 / a + 1 / b + 1 / c + 1 / d),
+    }
+    measures = {}
+    for name, (ratio, variance) in ratios.items():
+        factor = np.exp(z * np.sqrt(variance))
+        measures |= {name: ratio, f"{name}_low": ratio / factor, f"{name}_high": ratio * factor}
+    seen, chance = cells[0] + 0.5, expected(cells) + 0.5
+    ends = {"ic": seen, "ic_low": special.gammaincinv(seen, tail), "ic_high": special.gammaincinv(seen, 1 - tail)}
+    return measures | {name: np.log2(value / chance) for name, value in ends.items()}

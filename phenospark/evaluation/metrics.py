@@ -1,0 +1,139 @@
+"""Accuracy against gold labels, with bootstrap intervals."""
+
+from typing import Any
+
+import numpy as np
+
+from phenospark.arrays import changes
+
+DRAWS = 500
+MAX_GROUPS = 2000  # score groups that the bootstrap keeps; the estimates themselves use every distinct score
+COUNTS = ("tp", "fp", "fn", "tn")
+MEAN = "(mean)"
+PAIRS = "(associations)"
+Row = dict[str, Any]
+
+
+def ratio(top: Any, bottom: Any) -> Any:
+    return top / np.where(bottom > 0, bottom, np.nan)
+
+
+def rates(tp: Any, fp: Any, fn: Any, tn: Any) -> dict[str, Any]:
+    return {
+        "precision": ratio(tp, tp + fp),
+        "recall": ratio(tp, tp + fn),
+        "specificity": ratio(tn, tn + fp),
+        "npv": ratio(tn, tn + fn),
+        "f1": ratio(2 * tp, 2 * tp + fp + fn),
+        "accuracy": ratio(tp + tn, tp + fp + fn + tn),
+    }
+
+
+def measure(cases: np.ndarray, others: np.ndarray, labelled: np.ndarray) -> dict[str, Any]:
+    """From counts per score group, highest score first, on the last axis. AUPRC is average precision."""
+    found, raised = np.cumsum(cases, axis=-1), np.cumsum(others, axis=-1)
+    positives, negatives = found[..., -1], raised[..., -1]
+    tp, fp = cases @ labelled, others @ labelled
+    counts = {"tp": tp, "fp": fp, "fn": positives - tp, "tn": negatives - fp}
+    return (
+        counts
+        | rates(**counts)
+        | {
+            "auroc": ratio((others * (found - cases / 2)).sum(axis=-1), positives * negatives),
+            "auprc": ratio((cases * found / np.maximum(found + raised, 1)).sum(axis=-1), positives),
+        }
+    )
+
+
+def score_groups(scores: np.ndarray, labels: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, ...]:
+    order = np.lexsort((~labels, -scores))
+    starts = np.flatnonzero(changes(scores[order], labels[order]))
+    cases, others = (np.add.reduceat(side[order], starts, dtype=float) for side in (truth, ~truth))
+    return cases, others, labels[order][starts].astype(float)
+
+
+def with_draws(
+    cases: np.ndarray, others: np.ndarray, labelled: np.ndarray, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    """Each metric's estimate, followed by its bootstrap draws. Resampling patients is a multinomial draw on the groups."""
+    estimate = measure(cases, others, labelled)
+    starts = np.flatnonzero(changes(np.arange(len(cases)) * MAX_GROUPS // len(cases), labelled))
+    cells = np.r_[np.add.reduceat(cases, starts), np.add.reduceat(others, starts)]
+    drawn = rng.multinomial(int(cells.sum()), cells / cells.sum(), DRAWS).astype(float)
+    draws = measure(*np.split(drawn, 2, axis=1), labelled[starts])
+    return {name: np.r_[estimate[name], draws[name]] for name in estimate}
+
+
+def calibration(probability: np.ndarray, truth: np.ndarray) -> tuple[dict[str, float], list[Row]]:
+    band = np.minimum((probability * 10).astype(int), 9)
+    sizes, predicted, seen = (np.bincount(band, weights, 10) for weights in (None, probability, truth))
+    points = [{"x": p / n, "y": s / n, "patients": int(n)} for n, p, s in zip(sizes, predicted, seen, strict=True) if n]
+    summary = {
+        "brier": np.mean((probability - truth) ** 2),
+        "calibration_error": np.abs(predicted - seen).sum() / len(truth),
+    }
+    return summary, points
+
+
+def precision_recall(cases: np.ndarray, others: np.ndarray) -> list[Row]:
+    """At the first cutoff that reaches each twentieth of the cases."""
+    found, raised = np.cumsum(cases), np.cumsum(cases + others)
+    if not found[-1]:
+        return []
+    steps = np.unique(np.searchsorted(found, found[-1] * np.arange(1, 21) / 20))
+    return [{"x": found[i] / found[-1], "y": found[i] / raised[i], "patients": int(raised[i])} for i in steps]
+
+
+def metric_rows(phenotype: str, method: str, values: dict[str, Any]) -> list[Row]:
+    rows = []
+    for name, given in values.items():
+        value, draws = np.atleast_1d(given)[0], np.atleast_1d(given)[1:]
+        draws = draws[~np.isnan(draws)]
+        row = {
+            "phenotype": phenotype,
+            "method": method,
+            "metric": name,
+            "value": None if np.isnan(value) else float(value),
+        }
+        if len(draws) and row["value"] is not None and name not in COUNTS:
+            low, high = np.quantile(draws, [0.025, 0.975])
+            row |= {"value_low": min(low, value), "value_high": max(high, value)}
+        rows.append(row)
+    return rows
+
+
+def mean_over(phenotypes: list[dict[str, Any]]) -> dict[str, np.ndarray]:
+    """A phenotype for which a metric is undefined is left out of its mean."""
+    stacks = {
+        name: np.stack([np.atleast_1d(one[name]) for one in phenotypes]) for name in phenotypes[0] if name not in COUNTS
+    }
+    return {name: ratio(np.nansum(stack, axis=0), (~np.isnan(stack)).sum(axis=0)) for name, stack in stacks.items()}
+
+
+def weighted_rates(
+    labels: np.ndarray, sizes: np.ndarray, read: np.ndarray, cases: np.ndarray, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    """From a stratified sample: per stratum, its prediction, its patients, the charts read and the cases among them.
+
+    The draws fill in each stratum's unread charts from Jeffreys' posterior, so a stratum without cases still has doubt.
+    """
+    shares = rng.beta(cases + 0.5, read - cases + 0.5, (4 * DRAWS, len(sizes)))
+    total = np.vstack([sizes * cases / read, cases + rng.binomial(sizes - read, shares)])
+    found = rates(total @ labels, (sizes - total) @ labels, total @ ~labels, (sizes - total) @ ~labels)
+    names = {"sensitivity": "recall", "specificity": "specificity", "ppv": "precision", "npv": "npv", "f1": "f1"}
+    return {name: found[ours] for name, ours in names.items()} | {"charts": np.array([read.sum()], float)}
+
+
+def pair_metrics(verdicts: dict[tuple[str, str], str], reference: dict[tuple[str, str], str]) -> dict[str, Any]:
+    """`precision` is the paper's: the share of the listed pairs found whose verdict is the reference's."""
+    said = np.array([verdicts.get(pair) or verdicts.get(pair[::-1]) or "" for pair in reference])
+    truth = np.array(list(reference.values()))
+    found, decided, right = said != "", np.isin(said, ["direct", "indirect"]), said == truth
+    hits = (right & (truth == "direct")).sum()
+    return {
+        "pairs": float(found.sum()),
+        "precision": ratio(right.sum(), found.sum()),
+        "decided": ratio(decided.sum(), found.sum()),
+        "right_of_decided": ratio((right & decided).sum(), decided.sum()),
+        "f1": ratio(2 * hits, (said == "direct").sum() + (truth == "direct").sum()),
+    }

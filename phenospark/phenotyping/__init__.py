@@ -1,0 +1,1 @@
+"""From records and knowledge to cohorts: bags, vectors, graphs, activation and calibration."""

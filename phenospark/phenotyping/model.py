@@ -1,0 +1,76 @@
+"""A fitted model: three small tables, and the matrices that score with them."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import sparse
+
+from phenospark.arrays import flags, positions, strings, whole
+from phenospark.store.manifest import FORMAT_VERSION, checked
+from phenospark.tables import GRAPH_EDGES, GRAPH_NODES, PHENOTYPES
+
+MODEL_TABLES = (PHENOTYPES, GRAPH_NODES, GRAPH_EDGES)
+
+
+@dataclass(frozen=True)
+class Model:
+    phenotypes: pa.Table
+    nodes: pa.Table
+    edges: pa.Table
+
+    def tables(self) -> dict[str, pa.Table]:
+        return dict(zip((table.name for table in MODEL_TABLES), (self.phenotypes, self.nodes, self.edges), strict=True))
+
+    @property
+    def method(self) -> str:
+        return self.phenotypes["method"][0].as_py()
+
+    @cached_property
+    def names(self) -> pa.Array:
+        return whole(self.phenotypes["phenotype"])
+
+    def column(self, name: str) -> np.ndarray:
+        return self.phenotypes[name].to_numpy()
+
+    @cached_property
+    def concepts(self) -> pa.Array:
+        return pc.unique(self.nodes["cui"]).sort()
+
+    @cached_property
+    def influence(self) -> sparse.csr_array:
+        """Concepts by phenotypes."""
+        return self._matrix(self.nodes["influence"].to_numpy())
+
+    @cached_property
+    def anchors(self) -> sparse.csr_array:
+        """The seeds and subtypes: the concepts that name the disease."""
+        return self._matrix(flags(pc.is_in(self.nodes["role"], strings(["seed", "subtype"]))).astype(float))
+
+    def _matrix(self, values: np.ndarray) -> sparse.csr_array:
+        cells = positions(self.nodes["cui"], self.concepts), positions(self.nodes["phenotype"], self.names)
+        matrix = sparse.csr_array((values, cells), (len(self.concepts), len(self.names)))
+        matrix.eliminate_zeros()
+        return matrix
+
+    def only(self, names: list[str]) -> "Model":
+        return Model(*(table.filter(pc.is_in(table["phenotype"], strings(names))) for table in self.tables().values()))
+
+    def without_edges(self) -> "Model":
+        """All that scoring needs, for sending to executors."""
+        return Model(self.phenotypes, self.nodes, GRAPH_EDGES.empty())
+
+    def joined(self, other: "Model") -> "Model":
+        return Model(*map(pa.concat_tables, zip(self.tables().values(), other.tables().values(), strict=True)))
+
+    def to_json(self, **more: object) -> bytes:
+        tables = {name: table.to_pylist() for name, table in self.tables().items()}
+        return json.dumps({"format": FORMAT_VERSION} | tables | more, indent=1).encode()
+
+    @classmethod
+    def from_json(cls, content: bytes) -> "Model":
+        given = checked(content)
+        return cls(*(table.from_rows(given[table.name]) for table in MODEL_TABLES))

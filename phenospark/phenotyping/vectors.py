@@ -1,0 +1,128 @@
+"""Reflective random indexing as a map-reduce: two matrix products per block of patients, then a sum."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial, reduce
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from scipy import sparse
+
+from phenospark.arrays import mix, positions, whole
+from phenospark.config import VectorSettings
+from phenospark.records.block import Block
+from phenospark.records.corpus import Corpus, records_in
+from phenospark.records.parcels import Parcel, by_bucket, parcels_in
+from phenospark.spark import kernels
+from phenospark.tables import VECTORS
+
+PASS_CELLS = 128_000_000  # a task's running sum: 512 MB. A larger vocabulary takes more passes
+PARCEL_CELLS = 2_000_000
+DOCUMENT_CELLS = 8_000_000
+DENSE_SHARE = 0.03  # BLAS beats a sparse product on concepts that are in more documents than this
+
+
+def elemental_vectors(cuis: list[str], settings: VectorSettings, random_seed: int) -> sparse.csr_array:
+    """Each is a function of its id and the seed alone."""
+    keys = b"".join(hashlib.blake2b(f"{random_seed}:{cui}".encode(), digest_size=8).digest() for cui in cuis)
+    state = np.frombuffer(keys, "<u8")
+    places = np.zeros((len(cuis), settings.nonzeros), np.int32)
+    for count in range(settings.nonzeros):
+        state = mix(state)
+        place = (state % np.uint64(settings.dimensions - count)).astype(np.int32)
+        for taken in np.sort(places[:, :count], axis=1).T:  # the nth place that is still free
+            place += place >= taken
+        places[:, count] = place
+    signs = np.tile(np.float32([1, -1]), places.size // 2)
+    starts = np.arange(0, places.size + 1, settings.nonzeros, dtype=np.int32)
+    return sparse.csr_array((signs, places.ravel(), starts), (len(cuis), settings.dimensions))
+
+
+def entropy_weights(counts: np.ndarray, sum_f_log_f: np.ndarray, documents: int) -> np.ndarray:
+    if documents == 1:
+        return np.ones(len(counts))
+    weights = 1 + (sum_f_log_f / counts - np.log(counts)) / np.log(documents)
+    return np.where(weights < 1e-9, 0, weights)  # an evenly spread concept weighs nothing, not a rounding error
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+    return vectors / np.where(lengths > 0, lengths, 1)[:, None]
+
+
+@dataclass(frozen=True)
+class Indexer:
+    vocabulary: pa.Array
+    weights: np.ndarray
+    settings: VectorSettings
+    random_seed: int
+
+    def sums(self, blocks: Iterable[Block], wanted: range) -> np.ndarray:
+        """The wanted concepts' vectors from these blocks, before they are scaled to length 1."""
+        elemental = elemental_vectors(self.vocabulary.to_pylist(), self.settings, self.random_seed)
+        elemental.data *= np.repeat(self.weights.astype(np.float32), self.settings.nonzeros)
+        sums = np.zeros((len(wanted), self.settings.dimensions), np.float32)
+        step = DOCUMENT_CELLS // self.settings.dimensions
+        for block in blocks:
+            counts = self._counts(block)
+            for start in range(0, counts.shape[0], step):
+                part = counts[start : start + step] if counts.shape[0] > step else counts
+                damped = sparse.csr_array((1 + np.log(part.data), part.indices, part.indptr), part.shape)
+                _add_product(sums, part.T.tocsr()[wanted.start : wanted.stop], unit((damped @ elemental).toarray()))
+        return sums
+
+    def _counts(self, block: Block) -> sparse.csr_array:
+        columns = positions(block.concepts, self.vocabulary)
+        if self.settings.document == "note":
+            cells = block.note.astype(np.int32), columns.take(block.concept)
+            return sparse.csr_array((np.ones(len(block), np.float32), cells), (len(block.notes), len(self.vocabulary)))
+        entries = block.entry_starts
+        starts = np.searchsorted(block.patient[entries], np.arange(len(block.patients) + 1, dtype=np.int32))
+        counts = np.diff(entries, append=len(block)).astype(np.float32)
+        shape = (len(block.patients), len(self.vocabulary))
+        return sparse.csr_array((counts, columns.take(block.concept[entries]), starts.astype(np.int32)), shape)
+
+
+def _add_product(sums: np.ndarray, counts: sparse.csr_array, documents: np.ndarray) -> None:
+    spread = np.diff(counts.indptr)
+    common = np.flatnonzero(spread > DENSE_SHARE * len(documents))
+    for start in range(0, len(common), 1024):
+        rows = common[start : start + 1024]
+        sums[rows] += counts[rows].toarray() @ documents
+    rare = np.flatnonzero((spread > 0) & (spread <= DENSE_SHARE * len(documents)))
+    counts = counts[rare]
+    for start in range(0, len(rare), 256):  # small pieces stay in the processor's cache
+        sums[rare[start : start + 256]] += counts[start : start + 256] @ documents
+
+
+def concept_vectors(
+    corpus: Corpus, concepts: pa.Table, documents: int, settings: VectorSettings, random_seed: int
+) -> DataFrame:
+    """The `vectors` table. `concepts` must be the census of this corpus."""
+    vocabulary, lens = whole(concepts["cui"]), corpus.lens
+    entropy = concepts[f"{settings.document}_entropy"].to_numpy()
+    weights = entropy_weights(concepts["mentions"].to_numpy(), entropy, documents)
+    indexer = Indexer(vocabulary, weights, settings, random_seed)
+    parcel_rows = PARCEL_CELLS // settings.dimensions
+    pass_rows = parcel_rows * (PASS_CELLS // PARCEL_CELLS)
+
+    def partial_sums(first: int, batches: kernels.Batches) -> Iterator[Parcel]:
+        sums = indexer.sums(records_in(batches, lens), range(first, min(first + pass_rows, len(vocabulary))))
+        for start in range(0, len(sums), parcel_rows):
+            yield Parcel((first + start) // parcel_rows, "sums", pa.py_buffer(sums[start : start + parcel_rows]))
+
+    def finish(batches: kernels.Batches) -> Iterator[pa.Table]:
+        for number, parcels in by_bucket(parcels_in(batches)):
+            total = reduce(np.add, (np.frombuffer(parcel.data, np.float32) for parcel in parcels))
+            vectors = unit(total.reshape(-1, settings.dimensions))
+            cells = pa.Array.from_buffers(
+                pa.binary(4 * settings.dimensions), len(vectors), [None, pa.py_buffer(vectors)]
+            )
+            yield VECTORS.build({"cui": vocabulary.slice(number * parcel_rows, len(vectors)), "vector": cells})
+
+    blocks = corpus.blocks().coalesce(min(kernels.cores(corpus.spark), kernels.MAX_PARTIALS * 4))
+    passes = [kernels.map_to_parcels(blocks, partial(partial_sums, f)) for f in range(0, len(vocabulary), pass_rows)]
+    sums = kernels.regrouped(reduce(lambda left, right: left.union(right), passes), -(-len(vocabulary) // parcel_rows))
+    return kernels.map_tables(sums, finish, VECTORS.ddl)

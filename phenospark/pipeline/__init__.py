@@ -1,0 +1,1 @@
+"""What each job does: read, call, write."""

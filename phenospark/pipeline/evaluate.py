@@ -1,0 +1,159 @@
+"""`evaluate`: score the stored results against gold labels, a filled review sheet or a reference list of pairs."""
+
+import copy
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from phenospark.config import Phenotype, Settings
+from phenospark.errors import InputError
+from phenospark.evaluation import metrics, review
+from phenospark.evaluation.comparison import compare
+from phenospark.phenotyping.model import Model
+from phenospark.pipeline import summary
+from phenospark.pipeline.run import Run, new_run
+from phenospark.pipeline.stages import VECTOR_METHODS, Stages
+from phenospark.pipeline.stored import Stored
+from phenospark.pipeline.stored_stages import StoredStages
+from phenospark.readers import lists
+from phenospark.store.sources import Source
+from phenospark.tables import METRICS
+
+BASELINES = ("any_mention", "seed_or_subtype", "rule_of_two", "phenorm", "map")
+SHOWN = ["tp", "fp", "fn", "tn", "precision", "recall", "f1", "accuracy", "auroc", "auprc"]
+
+
+def evaluate(settings: Settings, gold: str, baselines: Sequence[str] = BASELINES) -> list[str]:
+    source = lists.open_list(gold)
+    with new_run("evaluate", settings) as run:
+        if lists.has_layout(source, lists.SHEET):
+            lines = _review(run, source)
+        elif lists.has_layout(source, lists.PAIRS):
+            lines = _pairs(run, source)
+        else:
+            lines = _cohorts(run, source, baselines)
+    return [*lines, *summary.locations(run.store, run.section(), ["metrics"])]
+
+
+def baseline_models(stages: Stages, phenotypes: list[Phenotype], methods: Sequence[str]) -> list[Model]:
+    """All but the paper's method are given the same candidate concepts."""
+    training, settings = stages.training(), stages.work.settings
+    richest = "phenorm" if {"phenorm", "calibrated"}.intersection(methods) else "map"
+    if set(methods).intersection(VECTOR_METHODS):
+        stages.space()
+    with stages.work.stage("baselines"):
+        targets = stages.lexicon.targets(phenotypes)
+        drafts = training.candidates(targets, richest, settings)
+        return [
+            training.fit(targets, replace(settings, method="paper"))
+            if method == "paper"
+            else training.fit_candidates(copy.deepcopy(drafts), method, settings)
+            for method in methods
+        ]
+
+
+def _cohorts(run: Run, source: Source, baselines: Sequence[str]) -> list[str]:
+    stored = _section(run, "cohorts")
+    gold, others = lists.read_gold(source, stored.model.names.to_pylist())
+    model, stages = stored.model.only(list(gold)), StoredStages(run, stored)
+    seeds = model.nodes.filter(pc.field("role") == "seed")
+    phenotypes = [
+        Phenotype(row["phenotype"], **json.loads(row["definition"]) | {"seeds": _seeds_of(seeds, row["phenotype"])})
+        for row in model.phenotypes.to_pylist()
+    ]
+    methods = [method for method in dict.fromkeys(["any_mention", *baselines]) if method != model.method]
+    models = [model, *baseline_models(stages, phenotypes, methods)]
+    with run.stage("metrics"):
+        measured, curves = compare(stages.corpus, models, gold, run.settings.random_seed)
+    run.keep("metrics", measured)
+    run.keep("curves", curves)
+    run.publish(
+        {"cohort_metrics": run.section(["metrics", "curves"], of=stored.section.tables["results"].paths)}, ["cohorts"]
+    )
+
+    lines = [_shown(measured, SHOWN, with_intervals=["f1", "auroc", "auprc"], means_only=len(gold) > 20)]
+    absent = measured.filter((pc.field("metric") == "without_record") & (pc.field("method") == model.method))
+    if count := pc.max(absent["value"]).as_py():
+        lines.append(
+            f"Up to {count:,.0f} gold patients of a phenotype have no mention at all, and count as not in the cohort."
+        )
+    return lines + ([f"Not in the store, so not scored: {len(others):,} of the gold's phenotypes."] if others else [])
+
+
+def _seeds_of(seeds: pa.Table, name: str) -> list[str]:
+    return seeds.filter(pc.field("phenotype") == name)["cui"].to_pylist()
+
+
+def _pairs(run: Run, source: Source) -> list[str]:
+    stored, reference = _section(run, "associations"), lists.read_pairs(source)
+    found, table = stored.table("associations").to_pydict(), stored.section.tables["associations"]
+    pairs = list(zip(found["source"], found["target"], strict=True))
+    verdicts = {
+        table.facts["method"]: found["verdict"],
+        "paper's rule": found["dpi_verdict"],
+        "any association": ["direct"] * len(pairs),
+    }
+    if table.facts["method"] == "paper":
+        del verdicts["paper's rule"]
+    rows = [
+        row
+        for method, said in verdicts.items()
+        for row in metrics.metric_rows(
+            metrics.PAIRS, method, metrics.pair_metrics(dict(zip(pairs, said, strict=True)), reference)
+        )
+    ]
+    run.keep("metrics", METRICS.from_rows(rows))
+    run.publish({"association_metrics": run.section(["metrics"], of=table.paths)}, ["associations"])
+    return [_shown(run.table("metrics"), ["pairs", "precision", "decided", "right_of_decided", "f1"])]
+
+
+def _review(run: Run, source: Source) -> list[str]:
+    stored, verdicts = _section(run, "review"), dict[str, bool]()
+    key = stored.table("review")
+    known = set(key["review_id"].to_pylist())
+    for row in lists.read_list(source, lists.SHEET):
+        if row["review_id"] not in known:
+            raise source.error("this review_id is not from a sample of this store", row["line"])
+        if (said := lists.verdict(source, row, "verdict")) is not None and verdicts.setdefault(
+            row["review_id"], said
+        ) != said:
+            raise source.error("an earlier line gives this chart the opposite verdict", row["line"])
+    batches = {review_id.partition("-")[0] for review_id in verdicts}
+    if len(batches) != 1:
+        raise source.error("it mixes rows of several samples" if batches else "no row has a verdict yet")
+    key = key.filter(pc.starts_with(key["review_id"], f"{min(batches)}-"))
+    run.keep("metrics", review.estimate(key, verdicts, "chart review", run.settings.random_seed))
+    run.publish({"review_metrics": run.section(["metrics"])})
+    rates = ["sensitivity", "specificity", "ppv", "npv"]
+    unread = (
+        [f"{len(key) - len(verdicts):,} charts have no verdict, and are left out."] if len(verdicts) < len(key) else []
+    )
+    return [_shown(run.table("metrics"), ["charts", *rates], with_intervals=rates), *unread]
+
+
+def _section(run: Run, name: str) -> Stored:
+    if section := run.earlier(name):
+        return Stored(run.store, section)
+    raise InputError(f"{run.store.root} has no {name} to evaluate this file against")
+
+
+def _shown(measured: pa.Table, names: list[str], with_intervals: Sequence[str] = (), means_only: bool = False) -> str:
+    cells: dict[tuple[str, str], dict[str, str]] = {}
+    for row in measured.to_pylist():
+        whole = row["metric"] in (*metrics.COUNTS, "pairs", "charts")
+        text = "-" if row["value"] is None else f"{row['value']:.{0 if whole else 3}f}"
+        if row["metric"] in with_intervals and row["value_low"] is not None:
+            text += f" ({row['value_low']:.2f}-{row['value_high']:.2f})"
+        cells.setdefault((row["phenotype"], row["method"]), {})[row["metric"]] = text
+    phenotypes = sorted({phenotype for phenotype, _ in cells} - {metrics.MEAN})
+    order = ([] if means_only else phenotypes) + [metrics.MEAN] * (len(phenotypes) > 1)
+    rows = [
+        [*key, *(values.get(name, "") for name in names)]
+        for one in order
+        for key, values in cells.items()
+        if key[0] == one
+    ]
+    return summary.aligned(["phenotype", "method", *names], rows, most=None)

@@ -1,0 +1,56 @@
+"""`explain`: why one patient has each label."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from phenospark.arrays import grouped, strings
+from phenospark.config import Settings
+from phenospark.errors import InputError
+from phenospark.phenotyping.cohorts import label_rows, results_of
+from phenospark.phenotyping.evidence import evidence_of
+from phenospark.pipeline.stored import Stored
+from phenospark.pipeline.summary import aligned
+from phenospark.report.page import waterfall_page
+from phenospark.store.files import write_file
+from phenospark.store.store import open_store
+
+MAX_WITHOUT_EVIDENCE = 20
+
+
+def explain(settings: Settings, patient: str, phenotypes: Sequence[str] = (), to: str | None = None) -> list[str]:
+    stored = Stored.current(open_store(settings), "cohorts")
+    model = stored.model.only(stored.model.names.take(stored.phenotype_numbers(list(phenotypes))).to_pylist())
+    record = next(stored.blocks(strings([patient.strip()])), None)
+    if record is None:
+        raise InputError("the store has no such patient. Ids are text, so leading zeros count")
+    results = results_of(record, model)
+    parts = dict(grouped(pa.concat_tables(evidence_of(record, model)), "phenotype"))
+    reasons = {row["phenotype"]: row["reason"] for row in results.excluded.to_pylist()}
+    cutoffs = dict(zip(model.names.to_pylist(), model.column("cutoff"), strict=True))
+    explained = [
+        row
+        | {
+            "cutoff": cutoffs[row["phenotype"]],
+            "parts": parts[row["phenotype"]].to_pylist(),
+            "excluded": reasons.get(row["phenotype"]),
+        }
+        for row in pa.concat_tables(label_rows(results.scores, model))
+        .sort_by([("label", "descending"), ("score", "descending")])
+        .to_pylist()
+        if len(cutoffs) <= MAX_WITHOUT_EVIDENCE or len(parts[row["phenotype"]]) > 1 or row["phenotype"] in reasons
+    ]
+    lines = []
+    for one in explained:
+        chance = "" if one["probability"] is None else f", probability {one['probability']:.2f}"
+        why = f" (the disease is mentioned, but {one['excluded']})" if one["excluded"] else ""
+        rows = [
+            [f"{p['contribution']:+.3f}", p["cui"] or "", p["name"], " ".join((p["note_ids"] or [])[:5])]
+            for p in one["parts"]
+        ]
+        headline = f"{one['phenotype']}: {'in' if one['label'] else 'not in'} the cohort{why}; score {one['score']:.3f}, cutoff {one['cutoff']:.3f}{chance}"
+        lines += [headline, aligned(["adds", "concept", "name", "notes"], rows, most=None), ""]
+    if to:
+        write_file(to, waterfall_page(patient, explained).encode())
+        lines.append(f"page: {to} (it names the patient: do not pass it around)")
+    return lines or ["no phenotype has any evidence for this patient"]

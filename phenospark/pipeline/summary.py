@@ -1,0 +1,82 @@
+"""The closing summaries. They hold counts and concept names, and never a patient id."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from phenospark.phenotyping.cohorts import tally_counts, total
+from phenospark.phenotyping.model import Model
+from phenospark.records.census import never_assessed, profile_counts
+from phenospark.store.manifest import Section
+from phenospark.store.store import Store
+
+MAX_ROWS = 40
+
+
+def aligned(header: Sequence[str], rows: Sequence[Sequence[Any]], most: int | None = MAX_ROWS) -> str:
+    def shown(cell: Any) -> str:
+        text = f"{cell:,}" if isinstance(cell, int) else "-" if cell is None else str(cell)
+        return "".join(letter if letter.isprintable() else " " for letter in text)
+
+    lines = [list(header), *([shown(cell) for cell in row] for row in rows[:most])]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    text = ["  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip() for line in lines]
+    return "\n".join(text + ([f"... and {len(rows) - most:,} more"] if most and len(rows) > most else []))
+
+
+def caveats(profile: pa.Table, section: Section) -> list[str]:
+    lines = [f"The input never assessed {' or '.join(missing)}."] if (missing := never_assessed(profile)) else []
+    for name, what in (("records", "mention"), ("knowledge", "knowledge")):
+        rejects = section.tables[name].facts["rejects"] if name in section.tables else {}
+        lines += [f"Rejected {count:,} {what} rows: {reason}." for reason, count in rejects.items()]
+    return lines
+
+
+def input_summary(profile: pa.Table) -> list[str]:
+    counts = profile_counts(profile)
+    mentions = counts["total", "mentions"]
+
+    def share(column: str, *values: str | None) -> str:
+        return f"{sum(counts[column, value] for value in values) / mentions:.1%}"
+
+    sections = [(value or "unknown", count) for (measure, value), count in counts.most_common() if measure == "section"]
+    return [
+        f"{counts['total', 'patients']:,} patients, {counts['total', 'notes']:,} notes, {mentions:,} mentions",
+        f"negated {share('negated', 'true')} (unknown {share('negated', None)}), "
+        f"family or other {share('experiencer', 'family', 'other')} (unknown {share('experiencer', None)})",
+        "commonest sections: " + ", ".join(f"{name[:40]} {count / mentions:.0%}" for name, count in sections[:5]),
+    ]
+
+
+def cohort_summary(model: Model, tallies: pa.Table, with_changes: bool) -> list[str]:
+    counts, rows = tally_counts(tallies), []
+    own = {
+        row["phenotype"]: row["influence"]
+        for row in reversed(model.nodes.filter(pc.field("role") == "seed").to_pylist())
+    }
+    for name, status in zip(model.names.to_pylist(), model.column("status"), strict=True):
+        patients, expected = total(counts, name, "patients"), sum(counts[name, "expected"].values())
+        row = {
+            "phenotype": name,
+            "cohort": total(counts, name, "cohort"),
+            "never named": total(counts, name, "unnamed"),
+        }
+        if expected:
+            row["est. prevalence"] = f"{expected / patients:.1%}"
+        if model.method == "paper":
+            row["seed's own influence"] = f"{own[name]:.2f}"
+        if with_changes:
+            row |= {change: round(counts[name, "change"].get(change, 0)) for change in ("entered", "left")}
+        rows.append(row | {"status": status})
+    header = list(max(rows, key=len))
+    patients = total(counts, model.names[0].as_py(), "patients")
+    return [
+        f"{patients:,} patients, method {model.method}",
+        aligned(header, [[row.get(name) for name in header] for row in rows]),
+    ]
+
+
+def locations(store: Store, section: Section, names: list[str]) -> list[str]:
+    return [f"{name}: {store.root}/{section.tables[name].paths[0]}" for name in names if name in section.tables]

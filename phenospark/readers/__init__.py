@@ -1,0 +1,1 @@
+"""One module per input format, all giving the same tables."""

@@ -1,0 +1,124 @@
+"""Triples from the literature: SemMedDB's PREDICATION table, and SemRep's full-fielded output."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from phenospark.arrays import distinct, flags, whole
+from phenospark.readers.tabular import BOM, Dialect, Layout, find_header, parse_delimited, read_delimited
+from phenospark.readers.umls import terms
+from phenospark.readers.values import problems_where, text
+from phenospark.store.sources import Source
+
+PLACES = {"article": 2, "predicate": 3, "subject": 4, "subject_name": 5, "object": 8, "object_name": 9}
+HEADER = [
+    "predication_id",
+    "sentence_id",
+    "pmid",
+    "predicate",
+    "subject_cui",
+    "subject_name",
+    "",
+    "",
+    "object_cui",
+    "object_name",
+]
+PREDICATION = Layout(
+    {name: [HEADER[place]] for name, place in PLACES.items()}, ["article", "predicate", "subject", "object"]
+)
+DUMP_ROW = re.compile(rb'"?\d+"?([,\t])"?\d+"?\1[^,\t]*\1"?\w+"?\1"?[C\d]')
+ID_LIST = r"^(C\d{7}|\d+)?(\|(C\d{7}|\d+)?)*$"
+
+
+def is_semmeddb(source: Source) -> bool:
+    head = source.head.removeprefix(BOM)
+    headed = re.search(rb"(?i)subject.?cui", head[:5000]) and re.search(rb"(?i)\bpmid\b", head[:5000])
+    return bool(DUMP_ROW.match(head) or (headed and not re.match(rb"PAR1|ORC|\s*[\[{]", head)) or _is_sql(head))
+
+
+def _is_sql(head: bytes) -> bool:
+    return bool(re.search(rb"(?i)(CREATE TABLE|INSERT INTO) `?PREDICATION\b", head))
+
+
+def read_semmeddb(source: Source) -> Iterator[pa.Table]:
+    """NLM writes Latin-1 with backslash escapes. A re-export's names may then lose an accent, and no id is harmed."""
+    head = source.head.removeprefix(BOM)
+    if _is_sql(head):
+        yield from _read_sql(source)
+    elif found := DUMP_ROW.match(head):
+        first = re.sub(rb'\\.|"(\\.|[^"\\])*"', b"", head.splitlines()[0])
+        dialect = Dialect([""] * (first.count(found[1]) + 1), found[1].decode(), escape="\\", encoding="latin-1")
+        for line, chunk in source.chunks():
+            rows = pa.BufferReader(chunk.removeprefix(BOM))
+            yield from parse_delimited(source, rows, dialect, PLACES, line, chunk[-1:] != b"\n")
+    elif not source.part:
+        dialect = replace(find_header(source, PREDICATION), escape="\\", encoding="latin-1")
+        yield from read_delimited(source, PREDICATION, dialect)
+
+
+def _read_sql(source: Source) -> Iterator[pa.Table]:
+    for line, chunk in source.chunks():
+        for offset, statement in enumerate(chunk.split(b"\n")):
+            if found := re.match(rb"INSERT INTO `?PREDICATION`? (\([^)]*\) )?VALUES\s*\(", statement):
+                if not statement.rstrip().endswith(b");"):
+                    raise source.error("the file is truncated, or an INSERT spans several lines", line + offset)
+                rows = re.sub(rb"\),\((?='?\d+'?,)", b"\n", statement.rstrip()[found.end() : -2])
+                width = re.sub(rb"'(\\.|[^'\\])*'", b"", rows[:10_000]).split(b"\n")[0].count(b",") + 1
+                dialect = Dialect([""] * width, quote="'", escape="\\", encoding="latin-1")
+                for table in parse_delimited(source, pa.BufferReader(rows), dialect, PLACES, 0, False):
+                    yield table.drop_columns("line").append_column("line", pa.repeat(line + offset, len(table)))
+
+
+def predications(rows: pa.Table, origin: str) -> Iterator[pa.Table]:
+    """An argument may list several ids, such as a CUI and gene ids: each stands for it."""
+    columns = {name: text(rows[name]) for name in ("subject", "predicate", "object", "article")}
+    columns["article"] = pc.replace_substring_regex(columns["article"], r"\s.*", "")
+    shaped = flags(pc.and_(*(pc.match_substring_regex(columns[side], ID_LIST) for side in ("subject", "object"))))
+    problems = problems_where(~shaped, "an argument is neither a CUI nor a gene id")
+    yield pa.table({"line": rows["line"], "problem": problems}).filter(~shaped)
+    yield pa.table({"read": [int(shaped.sum())]})
+    triples = pa.table(columns).filter(shaped)
+    for side in ("subject", "object"):
+        if f"{side}_name" in rows.column_names:
+            named = pa.table({"id": columns[side], "name": text(rows[f"{side}_name"])}).drop_null()
+            named = distinct(named.filter(pc.match_substring_regex(named["id"], r"^C\d{7}$")))
+            yield terms("name", named["id"], named["name"])
+        ids = pc.split_pattern(whole(triples[side]), "|")
+        triples = triples.drop_columns(side).take(pc.list_parent_indices(ids)).append_column(side, ids.flatten())
+        triples = triples.filter(pc.not_equal(triples[side], ""))
+    yield triples.append_column("source", pa.repeat(origin, len(triples)))
+
+
+def is_semrep(source: Source) -> bool:
+    if re.search(rb"(?m)^SE\|[^|]*\|[^|]*\|\w+\|\d+\|(text|entity|relation)\|", source.head.removeprefix(BOM)):
+        return True
+    if re.search(rb"(?m)^\S+\.(ti|ab|tx)\.\d+\|relation\|", source.head):
+        raise source.error("this is SemRep's short output: run SemRep with -F for the full-fielded one")
+    return False
+
+
+def read_semrep(source: Source) -> Iterator[pa.Table]:
+    def ids(cui: str, genes: str) -> str:
+        return "|".join(piece for piece in [cui, *genes.split(",")] if piece not in ("", "None"))
+
+    for first_line, chunk in source.chunks():
+        rows, broken = [], []
+        lines = chunk.decode("utf-8-sig", "replace").split("\n")
+        for line, content in enumerate(lines, first_line):
+            f = content.split("|")
+            if f[0] != "SE" or f[5:6] != ["relation"]:
+                continue
+            if len(f) == 41:
+                predicate = f"NEG_{f[22]}" if f[23] == "negation" else f[22]
+                rows.append((f[1], predicate, ids(f[8], f[12]), f[9], ids(f[28], f[32]), f[29], line))
+            elif line == first_line + len(lines) - 1:
+                raise source.error("the file is truncated: it stops in the middle of a line", line)
+            else:
+                broken.append(line)
+        if rows:
+            yield pa.table(dict(zip([*PLACES, "line"], zip(*rows, strict=True), strict=True)))
+        if broken:
+            yield pa.table({"line": broken, "problem": ["a relation line does not have 41 fields"] * len(broken)})

@@ -1,0 +1,100 @@
+"""MetaMap's JSON and XML, which hold the same tree, and MetaMapLite's JSON."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+from xml.etree.ElementTree import Element
+
+from phenospark.readers.mention import Mention, note_id, place
+from phenospark.readers.mmi import NEGATABLE
+from phenospark.readers.semantic_types import types_in
+from phenospark.readers.streams import TRUNCATED, JsonStream, xml_records
+from phenospark.store.sources import Source
+
+JSON_LANDMARK = re.compile(r'"(AllDocuments)"\s*:\s*\[|"(Document|MMO)"\s*:\s*(?=[\[{])|\]\s*\}')
+
+
+def read_metamap_xml(source: Source) -> Iterator[Mention]:
+    for line, document in xml_records(source, "MMO", wrapper="MMOs"):
+        yield from _document(source, document, line)
+
+
+def read_metamap_json(source: Source) -> Iterator[Mention]:
+    stream, open_runs, understood = JsonStream(source), 0, False
+    while found := stream.find(JSON_LANDMARK):
+        stream.at, understood = found.end(), understood or bool(found[1] or found[2])
+        if found[2]:
+            line, documents = stream.line, stream.value()
+            for document in documents if isinstance(documents, list) else [documents]:
+                yield from _document(source, document, line)
+        else:
+            open_runs += 1 if found[1] else -1
+    if open_runs > 0:
+        raise source.error(TRUNCATED, stream.line)
+    if not understood:
+        raise source.error("it has no AllDocuments list, so it is not MetaMap's JSON")
+
+
+def _child(node: Any, *names: str) -> Any:
+    """The first child that is there. The later names are those from before MetaMap 2009 V2."""
+    for name in names:
+        if (found := node.find(name) if isinstance(node, Element) else node.get(name)) is not None:
+            return found
+    return None
+
+
+def _text(node: Any, *names: str) -> str | None:
+    found = _child(node, *names) if names else node
+    return found.text if isinstance(found, Element) else None if found is None else str(found)
+
+
+def _items(node: Any, *names: str) -> list[Any]:
+    found = _child(node, *names)
+    if isinstance(found, dict):  # XML that was converted to JSON: one item stands alone, several are a list
+        found = next((value for key, value in found.items() if not key.startswith("@")), [])
+        return found if isinstance(found, list) else [found]
+    return [] if found is None else list(found)
+
+
+def _spans(node: Any, *names: str) -> str:
+    return ",".join(f"{_text(p, 'StartPos')}/{_text(p, 'Length', 'SpanLen')}" for p in _items(node, *names))
+
+
+def _document(source: Source, document: Any, line: int) -> Iterator[Mention]:
+    if _child(document, "Utterances") is None:
+        raise source.error("a document has no Utterances, so its layout is not understood", line)
+    negations = {_spans(negation, "NegConcPIs", "NCSpans") for negation in _items(document, "Negations")}
+    for utterance in _items(document, "Utterances"):
+        note = note_id(_text(utterance, "PMID"), source.file.path)
+        best: dict[tuple[str, str], Mention] = {}  # the mappings of a phrase repeat the concepts that they share
+        for phrase in _items(utterance, "Phrases"):
+            mappings = _items(phrase, "Mappings")
+            if _child(phrase, "Mappings") is None and _items(phrase, "Candidates"):
+                raise source.error("it has candidates and no Mappings: run MetaMap without hiding them", line)
+            for candidate in (
+                one for mapping in mappings for one in _items(mapping, "MappingCandidates", "Candidates")
+            ):
+                cui, spans = _text(candidate, "CandidateCUI", "UMLSCUI"), _spans(candidate, "ConceptPIs", "Spans")
+                if not cui or not spans:
+                    raise source.error("a candidate has no CUI or position, so its layout is not understood", line)
+                types = ",".join(_text(one) or "" for one in _items(candidate, "SemTypes", "STs"))
+                flag = _text(candidate, "Negated")
+                assessed = flag is not None and NEGATABLE.intersection(types_in(types))
+                negated = True if flag == "1" or (flag is None and spans in negations) else False if assessed else None
+                score = abs(float(_text(candidate, "CandidateScore", "NegScore") or "nan")) / 1000
+                if (cui, spans) not in best or score > (best[cui, spans].score or 0):
+                    name = _text(candidate, "CandidatePreferred", "UMLSPreferred")
+                    best[cui, spans] = Mention(line, note, cui, name, types, place(spans), negated, score)
+        yield from best.values()
+
+
+def read_metamaplite_json(source: Source) -> Iterator[Mention]:
+    stream = JsonStream(source)
+    for entity in stream.objects():
+        if "evlist" not in entity:
+            raise source.error("an entity has no evlist, so this is not MetaMapLite's JSON", stream.line)
+        note, negated = note_id(entity.get("docid"), source.file.path), entity.get("negated")
+        for evidence in entity["evlist"]:
+            concept, position = evidence["conceptinfo"], place(f"{evidence['start']}/{evidence['length']}")
+            types = ",".join(concept.get("semantictypes", []))
+            yield Mention(stream.line, note, concept["cui"], concept.get("preferredname"), types, position, negated)

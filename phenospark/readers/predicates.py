@@ -1,0 +1,45 @@
+"""One name and one direction for each relation: child to parent, and drug or sign to disease."""
+
+import re
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from phenospark.arrays import per_value
+
+SYMMETRIC = {"RO", "RQ", "SY", "RL", "SIB", "COEXISTS_WITH", "ASSOCIATED_WITH", "INTERACTS_WITH", "COMPARED_WITH",
+             "SAME_AS", "RELATED_TO", "CO_OCCURS_WITH", "CLINICALLY_ASSOCIATED_WITH", "SSC"}  # fmt: skip
+SAME = {"IS_A": "ISA", "CHD": "ISA", "SUBCLASS_OF": "ISA", "MAY_TREAT": "TREATS", "MAY_PREVENT": "PREVENTS",
+        "MAY_DIAGNOSE": "DIAGNOSES"}  # fmt: skip
+INVERSES = {
+    "PAR": "ISA", "RB": "RN", "QB": "AQ", "INVERSE_IS_A": "ISA", "MAY_BE_TREATED_BY": "TREATS", "TREATED_BY": "TREATS",
+    "MAY_BE_PREVENTED_BY": "PREVENTS", "MAY_BE_DIAGNOSED_BY": "DIAGNOSES", "DIAGNOSED_BY": "DIAGNOSES",
+    "INDUCED_BY": "INDUCES", "CAUSED_BY": "CAUSES", "MAPPED_FROM": "MAPPED_TO", "CLASSIFIES": "CLASSIFIED_AS",
+    "DUE_TO": "CAUSE_OF", "DISEASE_HAS_FINDING": "IS_FINDING_OF_DISEASE", "DISEASE_MAY_HAVE_FINDING": "MAY_BE_FINDING_OF_DISEASE",
+}  # fmt: skip
+LITERATURE = ["SemMedDB", "SemRep"]
+_READING = pa.struct([("predicate", pa.string()), ("flip", pa.bool_()), ("symmetric", pa.bool_())])
+
+
+def canonical(triples: pa.Table, umls: bool = False) -> pa.Table:
+    """UMLS lists each relation both ways, so there `has_x` is turned into its inverse, `x_of`."""
+
+    def read(given: str | None) -> tuple[str | None, bool, bool]:
+        name = re.sub(r"\W+", "_", re.sub(r"\((INFER|SPEC)\)$", "", (given or "").strip().upper()))
+        if name in INVERSES:
+            return INVERSES[name], True, False
+        if name.startswith("INVERSE_"):
+            return name.removeprefix("INVERSE_"), True, False
+        if umls and name.startswith("HAS_"):
+            return f"{name.removeprefix('HAS_')}_OF", True, False
+        return SAME.get(name, name) or None, False, umls and name in SYMMETRIC
+
+    found = per_value(triples["predicate"], read, _READING)
+    subject, target = triples["subject"], triples["object"]
+    flip = pc.or_(found.field("flip"), pc.and_(found.field("symmetric"), pc.greater(subject, target)))
+    columns = {
+        "subject": pc.if_else(flip, target, subject),
+        "predicate": found.field("predicate"),
+        "object": pc.if_else(flip, subject, target),
+    }
+    return pa.table(dict(zip(triples.column_names, triples.columns, strict=True)) | columns)

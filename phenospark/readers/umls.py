@@ -1,0 +1,90 @@
+"""UMLS RRF files: MRREL, MRCONSO, MRSTY and MRCUI. They have no header and no quoting."""
+
+import re
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from phenospark.readers.predicates import canonical
+from phenospark.readers.tabular import BOM, Dialect, parse_delimited
+from phenospark.store.files import FileInfo
+from phenospark.store.sources import Source
+
+FIRST_LINES = {
+    "MRREL": rb"C\d{7}\|[^|]*\|[^|]*\|[A-Z]{2,3}\|C\d{7}\|([^|\n]*\|){9}[NOEY]\|",
+    "MRCONSO": rb"C\d{7}\|[A-Z]{3}\|[PSps]\|([^|\n]*\|){13}[NOEY]\|",
+    "MRSTY": rb"C\d{7}\|T\d{3}\|",
+    "MRCUI": rb"C\d{7}\|\d{4}[A-Z]{2}\|[A-Z]{2,4}\|([^|\n]*\|){3}",
+}
+PLACES = {
+    "MRREL": {"cui1": 0, "rel": 3, "cui2": 4, "rela": 7, "suppress": 14},
+    "MRCONSO": {"id": 0, "lat": 1, "ts": 2, "stt": 4, "ispref": 6, "sab": 11, "code": 13, "str": 14, "suppress": 16},
+    "MRSTY": {"id": 0, "value": 1},
+    "MRCUI": {"id": 0, "rel": 2, "value": 5},
+}
+USED_NAME = re.compile(r"(?i)(MRREL|MRCONSO|MRSTY|MRCUI)[^/]*\.RRF(\.gz)?$")
+# The vocabularies of OMOP's CONCEPT table, under their names in MRCONSO.
+OMOP_VOCABULARIES = {
+    "SNOMED": "SNOMEDCT_US", "RxNorm": "RXNORM", "LOINC": "LNC", "ICD10CM": "ICD10CM", "ICD10": "ICD10", "ICD9CM": "ICD9CM",
+    "ICD10PCS": "ICD10PCS", "MeSH": "MSH", "MedDRA": "MDR", "CPT4": "CPT", "HCPCS": "HCPCS", "ATC": "ATC", "NCIt": "NCI", "HPO": "HPO",
+}  # fmt: skip
+
+
+def without_companions(files: list[FileInfo], folder: str) -> list[FileInfo]:
+    """A UMLS release has dozens of other files. Tables that the user has put beside them are still read."""
+    if len(files) < 2 or not any(USED_NAME.search(file.path) for file in files):
+        return files
+    table = re.compile(r"(?i)\.(csv|tsv|parquet|orc|jsonl)(\.gz)?$|semrep|semmed|predication")
+    return [file for file in files if USED_NAME.search(file.path) or table.search(file.path.removeprefix(folder))]
+
+
+def rrf_kind(source: Source) -> str | None:
+    head = source.head.removeprefix(BOM)
+    kind = next((name for name, pattern in FIRST_LINES.items() if re.match(pattern, head)), None)
+    if not kind and (named := USED_NAME.search(source.file.path)):
+        raise source.error(f"its columns are not those of a standard {named[1].upper()}.RRF", 1)
+    return kind
+
+
+def read_rrf(source: Source, kind: str) -> Iterator[pa.Table]:
+    dialect = Dialect([""] * (source.head.splitlines()[0].count(b"|") + 1), "|", quote=False)
+    for line, chunk in source.chunks():
+        for rows in parse_delimited(source, pa.BufferReader(chunk), dialect, PLACES[kind], line, chunk[-1:] != b"\n"):
+            if "problem" in rows.column_names:
+                yield rows
+                continue
+            yield pa.table({"read": [len(rows)]})
+            if "suppress" in rows.column_names:
+                rows = rows.filter(pc.equal(rows["suppress"], "N"))
+            yield from {"MRREL": _relations, "MRCONSO": _names, "MRSTY": _types, "MRCUI": _merges}[kind](rows)
+
+
+def _relations(rows: pa.Table) -> Iterator[pa.Table]:
+    """A row says what CUI2 is to CUI1."""
+    predicate = pc.if_else(pc.equal(rows["rela"], ""), rows["rel"], rows["rela"])
+    triples = pa.table({"subject": rows["cui2"], "predicate": predicate, "object": rows["cui1"]})
+    yield canonical(triples, umls=True).append_column("source", pa.repeat("UMLS", len(rows)))
+
+
+def terms(kind: str, ids: pa.Array, values: pa.Array) -> pa.Table:
+    return pa.table({"kind": pa.repeat(kind, len(ids)), "subject": ids, "object": values})
+
+
+def _names(rows: pa.Table) -> Iterator[pa.Table]:
+    english = rows.filter(pc.field("lat") == "ENG")
+    preferred = english.filter((pc.field("ts") == "P") & (pc.field("stt") == "PF"))
+    coded = english.filter(pc.field("sab").isin(list(OMOP_VOCABULARIES.values())))
+    yield terms("name", preferred["id"], preferred["str"])
+    yield terms("synonym", english["id"], pc.utf8_lower(english["str"]))
+    yield terms("code", coded["id"], pc.binary_join_element_wise(coded["sab"], coded["code"], "|"))
+
+
+def _types(rows: pa.Table) -> Iterator[pa.Table]:
+    yield terms("type", rows["id"], rows["value"])
+
+
+def _merges(rows: pa.Table) -> Iterator[pa.Table]:
+    """Only a synonym is a safe rename: the other successors are approximate."""
+    merged = rows.filter((pc.field("rel") == "SY") & (pc.field("value") != ""))
+    yield terms("merged", merged["id"], merged["value"])

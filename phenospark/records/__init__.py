@@ -1,0 +1,1 @@
+"""Mentions in the form that the methods compute on: blocks of whole patient records."""

@@ -1,0 +1,44 @@
+"""The review sheet. In a workbook every cell is text, so that no id loses a zero and nothing runs as a formula."""
+
+import io
+import re
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+
+def defused(column: pa.Array) -> pa.Array:
+    """For CSV: an apostrophe goes before text that a spreadsheet would run. A negative whole number is left alone."""
+    risky = pc.match_substring_regex(column, r"^[=+\-@\t\r]")
+    if not pc.any(risky).as_py():
+        return column
+    risky = pc.and_(risky, pc.invert(pc.match_substring_regex(column, r"^-\d+$")))
+    return pc.if_else(risky, pc.binary_join_element_wise("'", column, ""), column)
+
+
+def sheet(header: list[str], rows: list[list[str]], workbook: bool) -> bytes:
+    content = io.BytesIO()
+    if not workbook:
+        content.write("\ufeff".encode())  # or Excel takes it for its legacy encoding
+        pyarrow.csv.write_csv(
+            pa.table([defused(pa.array(column)) for column in zip(*rows, strict=True)], header), content
+        )
+        return content.getvalue()
+
+    import openpyxl
+    from openpyxl.worksheet.datavalidation import DataValidation
+
+    book = openpyxl.Workbook()
+    page = book.active
+    for row, cells in enumerate([header, *rows], 1):
+        for column, value in enumerate(cells, 1):
+            cell = page.cell(row, column, re.sub(r"[\x00-\x1f]", " ", value) or None)
+            cell.data_type, cell.number_format = "s", "@"
+    for letter, width in zip("ABCDE", (14, 20, 24, 70, 12), strict=True):
+        page.column_dimensions[letter].width = width
+    choices = DataValidation("list", '"yes,no,unsure"', allow_blank=True, sqref=f"E2:E{len(rows) + 1}")
+    page.add_data_validation(choices)
+    page.freeze_panes = "A2"
+    book.save(content)
+    return content.getvalue()

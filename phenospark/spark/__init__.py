@@ -1,0 +1,1 @@
+"""Starting Spark, and running Arrow kernels on it."""

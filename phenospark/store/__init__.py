@@ -1,0 +1,1 @@
+"""Runs, manifests and publishing: the only code that touches a file system."""
