@@ -52,6 +52,10 @@ class InputSettings(Strict):
     omop_concepts: str | None = setting(None, "OMOP's CONCEPT table, to reach CUIs through MRCONSO's codes")
     opt_out: str | None = setting(None, "A list of patients to keep out of every new table")
 
+    def __post_init__(self) -> None:
+        if unknown := self.values.keys() - {"negated", "experiencer", "certainty", "temporality", "section"}:
+            raise ValueError(f"input.values translates context columns, and {min(unknown)} is not one")
+
 
 @dataclass(frozen=True)
 class VectorSettings(Strict):

@@ -13,6 +13,7 @@ from phenospark.associations.cooccurrence import Counts
 NONE = -1
 DEPENDENT_CHI2 = 10.83  # p = 0.001
 SHORTLIST = 10
+STRONG_ODDS_RATIO = 5  # Mantel and Haenszel's, over the strata
 CLEARLY_LEFT_Z = 2.58  # p = 0.005, one-sided
 
 
@@ -116,14 +117,15 @@ class Conditioned(NamedTuple):
 def conditional_verdicts(joint: np.ndarray, min_excess_left: float) -> Conditioned:
     """From pairs by strata by 2 by 2 counts, where index 1 means present."""
     cells = np.stack([joint[..., 1, 1], joint[..., 1, 0], joint[..., 0, 1], joint[..., 0, 0]]).astype(float)
-    size, row, column = cells.sum(axis=0), cells[0] + cells[1], cells[0] + cells[2]
-    units = np.maximum(size, 1)
-    unexplained = (cells[0] - row * column / units).sum(axis=1)
-    variance = (row * column * (size - row) * (size - column) / units**2 / np.maximum(size - 1, 1)).sum(axis=1)
+    size, variance = cells.sum(axis=0), statistics.null_variance(cells).sum(axis=1)
+    unexplained = (cells[0] - statistics.expected(cells)).sum(axis=1)
     pooled = cells.sum(axis=2)
     left = unexplained / np.maximum(pooled[0] - statistics.expected(pooled), 1e-9)
     clear = unexplained > CLEARLY_LEFT_Z * np.sqrt(variance)
-    verdict = np.where(left < min_excess_left, "indirect", np.where(clear, "direct", "either"))
+    # A mediator that all but fixes one end leaves little excess, even where the link within its strata is strong.
+    agreeing, opposing = ((cells[i] * cells[j] / np.maximum(size, 1)).sum(axis=1) for i, j in ((0, 3), (1, 2)))
+    sizeable = (left >= min_excess_left) | (clear & (agreeing > STRONG_ODDS_RATIO * opposing))
+    verdict = np.where(sizeable, np.where(clear, "direct", "either"), "indirect")
     return Conditioned(verdict, (statistics.mutual_information(cells) * size).sum(axis=1) / size.sum(axis=1), left)
 
 

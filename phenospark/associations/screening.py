@@ -46,14 +46,17 @@ class Screen:
         return np.maximum(mean, 1e-9), variance
 
     def p_values(self, first: np.ndarray, second: np.ndarray, both: np.ndarray) -> np.ndarray:
-        mean, variance = self.null(first, second)
-        paper = self.selection.settings.method == "paper"
-        above, p_values = both > mean, np.ones(len(both))
-        p_values[above] = statistics.upper_tail(both[above], mean[above], variance[above], mid=not paper)
-        if paper:
-            return np.maximum(
-                p_values, special.chdtrc(1, statistics.chi_square(self.counts.cells(first, second, both)))
-            )
+        """The larger of two tests' p-values, so that a pair must pass both."""
+        cells = self.counts.cells(first, second, both)
+        plain = statistics.expected(cells), statistics.null_variance(cells)
+        if self.selection.settings.method == "paper":
+            tail = statistics.upper_tail(both, *plain, mid=False)
+            return np.maximum(tail, special.chdtrc(1, statistics.chi_square(cells)))
+        # Holding the record's length fixed can make independent concepts look related, so the plain test stays.
+        p_values = statistics.upper_tail(both, *plain, mid=True)
+        rows = np.flatnonzero(p_values < 0.5)
+        given_length = statistics.upper_tail(both[rows], *self.null(first[rows], second[rows]), mid=True)
+        p_values[rows] = np.maximum(p_values[rows], given_length)
         return p_values
 
     def of_kinds(self, kinds: Kinds, first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -5,7 +5,14 @@ from scipy import special
 
 
 def expected(cells: np.ndarray) -> np.ndarray:
-    return (cells[0] + cells[1]) * (cells[0] + cells[2]) / cells.sum(axis=0)
+    return (cells[0] + cells[1]) * (cells[0] + cells[2]) / np.maximum(cells.sum(axis=0), 1)
+
+
+def null_variance(cells: np.ndarray) -> np.ndarray:
+    """Of n11, given the margins."""
+    a, b, c, d = cells
+    total = np.maximum(a + b + c + d, 2)
+    return (a + b) * (c + d) * (a + c) * (b + d) / total**2 / (total - 1)
 
 
 def chi_square(cells: np.ndarray) -> np.ndarray:

@@ -1,0 +1,33 @@
+import signal
+import subprocess
+import sys
+
+import pyarrow.parquet as pq
+import pytest
+
+from tests.helpers import ROOT, exported, keyed, manifest, ok
+from tests.integration.servers import clean_environment
+
+pytestmark = pytest.mark.integration
+STAGES = ["records", "knowledge", "census", "seeds", "vectors", "graphs", "labels"]
+
+
+def test_a_killed_driver_leaves_the_last_night_whole_and_blocks_nothing(spark, hospital, label_options, tmp_path):
+    mentions, store = pq.read_table(hospital / "mentions.parquet"), tmp_path / "s"
+    (tmp_path / "in").mkdir()
+    job = ["nightly", "--mentions", tmp_path / "in", *label_options[2:], "--store", store, "--retrain", "--as-of"]
+    pq.write_table(mentions[:100_000], tmp_path / "in/1.parquet")
+    ok(*job, "2025-01-01")
+    before, labels = manifest(store), exported(store, "labels")
+    assert [timing["stage"] for timing in before["timings"]] == ["start", *STAGES]
+
+    pq.write_table(mentions[100_000:], tmp_path / "in/2.parquet")
+    for point in [*STAGES, "manifest", "pointer"]:
+        words = [sys.executable, ROOT / "tests/integration/crash.py", point, *job, "2025-01-02"]
+        done = subprocess.run(words, env=clean_environment(), start_new_session=True, capture_output=True, timeout=300)
+        assert done.returncode == -signal.SIGKILL, done.stderr
+        assert manifest(store) == before and exported(store, "labels") == labels
+
+    ok(*job, "2025-01-02")
+    assert len(keyed(exported(store, "labels"), "label")) == 1500 * 4
+    assert ok("runs", "--store", store).count("unfinished") == len(STAGES) + 1

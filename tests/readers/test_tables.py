@@ -1,0 +1,157 @@
+import io
+import json
+from datetime import date
+
+import pyarrow as pa
+import pyarrow.orc
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from phenospark.errors import InputError
+from phenospark.readers import lists
+from tests.helpers import read, source
+
+CLEAN = "patient_id,cui,note_date,score,negated\n007,C0000001,2024-03-25,0.5,false\n7,C0000002,2024-01-02,1,true\n"
+ROWS = [("007", "C0000001", date(2024, 3, 25), 0.5, False), ("7", "C0000002", date(2024, 1, 2), 1.0, True)]
+TYPED = pa.Table.from_pylist([dict(zip(CLEAN.split()[0].split(","), row, strict=True)) for row in ROWS])
+
+
+def rows_of(content, **settings):
+    mentions, rejects = read(content, patient_from=None, **settings)
+    assert not rejects
+    return [tuple(mention[name] for name in TYPED.column_names) for mention in mentions]
+
+
+def saved(write):
+    write(TYPED, content := io.BytesIO())
+    return content.getvalue()
+
+
+def dated(first, second):
+    return CLEAN.replace("2024-03-25", first).replace("2024-01-02", second)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.rstrip(),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", "|"),
+        CLEAN.replace(",", ";").replace("0.5", "0,5"),
+        CLEAN.replace(",", ", "),
+        CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("patient_id,cui", " Patient ID ,CUI"),
+        "Mentions, by patient\nsep=,\n\n" + CLEAN,
+        CLEAN.replace("\n7", "\n\n   \n,,,,\n7") + "\n\n",
+        CLEAN.replace("\n7", "\npatient_id,cui,note_date,score,negated\n7"),
+        CLEAN.replace("false", "N").replace("true", "Y"),
+        CLEAN.replace("false", "0").replace("true", "TRUE"),
+        CLEAN.replace("C0000001", "c0000001"),
+        CLEAN.replace("0.5", "500").replace(",1,", ",1000,"),
+        CLEAN.replace("0.5", "-500").replace(",1,", ",-1000,"),
+        dated("25/03/2024", "02/01/2024"),
+        dated("3/25/2024 10:15 AM", "1/2/24"),
+        dated("25.03.2024", "2.1.2024"),
+        dated("20240325", "2024/01/02"),
+        dated("25-MAR-24", '"January 2, 2024"'),
+        dated("2024-03-25T23:59:00Z", "02JAN2024:00:00:00"),
+        saved(pq.write_table),
+        saved(pyarrow.orc.write_table),
+        "\n".join(json.dumps(row, default=str) for row in TYPED.to_pylist()),
+        json.dumps(TYPED.to_pylist(), default=str, indent=2),
+    ],
+)
+def test_a_table_as_people_save_it_reads_like_a_clean_one(content):
+    assert rows_of(content) == ROWS
+
+
+@given(st.lists(st.tuples(st.text("0123ab,;é", min_size=1, max_size=6), st.dates(date(1900, 1, 1), date(2100, 1, 1))), min_size=1), st.sampled_from(",;\t|"))
+def test_ids_and_dates_survive_any_separator(rows, separator):
+    lines = [f'"{patient}"{separator}C1{separator}{day:%d %b %Y}' for patient, day in rows]
+    content = "\n".join([separator.join(["patient_id", "cui", "note_date"]), *lines])
+    assert sorted((row[0], row[2]) for row in rows_of(content)) == sorted(rows)
+
+
+def test_ambiguous_dates_are_refused_until_the_order_is_set():
+    content = dated("03/04/2024", "02/01/2024")
+    with pytest.raises(InputError, match=r"note0\.txt, column note_date.*input\.date_order"):
+        rows_of(content)
+    assert rows_of(content, date_order="dmy")[0][2] == date(2024, 4, 3)
+    with pytest.raises(InputError, match="ambiguous"):  # another file's order says nothing of this one
+        read(content, dated("25/03/2024", "02/01/2024"))
+
+
+def test_columns_and_words_can_be_mapped():
+    content = "MRN,Code X,who\n1,C1,FM\n"
+    [mention], _ = read(content, columns={"patient_id": "mrn", "cui": "code x", "experiencer": "who"}, values={"experiencer": {"fm": "family"}})
+    assert (mention["patient_id"], mention["experiencer"], mention["negated"]) == ("1", "family", None)
+
+
+def test_a_family_history_section_marks_the_experiencer():
+    mentions, _ = read("cui,section\nC1,FAMILY HISTORY:\nC2,Assessment\n")
+    assert [mention["experiencer"] for mention in mentions] == ["family", None]
+
+
+def test_numeric_ids_and_partition_folders():
+    pq.write_table(pa.table({"patient_id": [12.0], "cui": [201826]}), content := io.BytesIO())
+    [mention], _ = read(source(content.getvalue(), "/in/note_date=2024-05-06/part-0.parquet"))
+    assert (mention["patient_id"], mention["cui"], mention["note_date"]) == ("12", "201826", date(2024, 5, 6))
+
+
+@pytest.mark.parametrize(
+    ("row", "reason"),
+    [
+        (",C1,,,", "patient_id: empty"),
+        ("1.23E+11,C1,,,", "spreadsheet"),
+        ("9,,,,", "cui: empty"),
+        ("9,C1,2024-02-30,,", "not a date"),
+        ("9,C1,,high,", "not a number"),
+        ("9,C1,,5.18,", "scale"),
+        ("9,C1,,,perhaps", "negated"),
+        ("9,C1", "fields"),
+    ],
+)
+def test_an_unusable_row_is_kept_with_its_line_and_reason(row, reason):
+    mentions, [reject] = read(CLEAN.replace("\n7", f"\n\n{row}\n7"), patient_from=None)
+    assert (len(mentions), reject["line"]) == (2, 4)
+    assert reason in reject["reason"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.replace("cui", "thing"), "missing column cui"),
+        (CLEAN.replace("patient_id", "mrn"), "missing column patient_id.*--patient-from"),
+        (CLEAN.replace("score", "CUI"), "two columns named cui"),
+        (CLEAN.encode("utf-16"), "UTF-16"),
+        (CLEAN.replace("007", "é").encode("latin-1"), "UTF-8"),
+        (CLEAN.replace("007", '"007'), "line 2: a quote"),
+        (CLEAN.replace("false", '"false'), "line 2: a quote"),
+    ],
+)
+def test_a_refusal_names_the_cause_and_no_patient(content, message):
+    with pytest.raises(InputError, match=message) as refusal:
+        read(content, patient_from=None)
+    assert "007" not in str(refusal.value)
+
+
+def test_gold_as_people_save_it():
+    content = "Review, 2024\n\nPatient ID;Phenotype;Label\r\n007;Asthma;Yes\r\n7; asthma ;0\r\n8;asthma;\r\n9;gout;1\r\n"
+    assert lists.read_gold(source(content), ["asthma", "copd"]) == ({"asthma": {"007": True, "7": False}}, ["gout"])
+
+
+@pytest.mark.parametrize(("rows", "message"), [("1,2", "line 2: column label"), ("1,1\n1,0", "line 3: an earlier line")])
+def test_gold_that_cannot_be_trusted_is_refused(rows, message):
+    with pytest.raises(InputError, match=message):
+        lists.read_gold(source(f"patient_id,label\n{rows}\n"), ["asthma"])
+
+
+@pytest.mark.parametrize("content", ["007\r\n\r\n12\r\n", "\ufeffPatient ID;since\n12;2020\n007;2021", "MRN\n007\n12\n"])
+def test_opt_out_lists(tmp_path, content):
+    (path := tmp_path / "list").write_text(content)
+    assert lists.read_opt_out(str(path)) == ["007", "12"]

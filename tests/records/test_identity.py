@@ -1,0 +1,47 @@
+from collections import Counter, defaultdict
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from phenospark.records.block import Block
+from tests.helpers import block_of, read, source
+
+ROW = st.tuples(st.sampled_from("pq"), st.sampled_from("12"), st.sampled_from(["", "1", "2"]), st.sampled_from("AB"))
+
+
+def as_csv(rows):
+    return "patient_id,note_id,note_version,cui\n" + "".join(",".join(row) + "\n" for row in rows)
+
+
+def naive_record(files):
+    notes = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
+    for number, rows in enumerate(files):
+        for patient, note, version, cui in rows:
+            notes[patient, note][version][number].append(cui)
+    record = Counter()
+    for key, versions in notes.items():
+        for delivery in {tuple(sorted(cuis)) for cuis in versions[max(versions)].values()}:
+            record.update((*key, cui) for cui in delivery)
+    return record
+
+
+@given(st.lists(st.lists(ROW, min_size=1, max_size=8), min_size=1, max_size=4))
+def test_versions_spans_and_repeats_follow_the_identity_rules(files):
+    mentions, _ = read(*map(as_csv, files))
+    assert Counter((row["patient_id"], row["note_id"], row["cui"]) for row in mentions) == naive_record(files)
+
+
+def test_the_parts_of_one_spark_write_are_never_repeats():
+    write = "0b5f4c1e-1111-2222-3333-444455556666"
+    parts = [source(as_csv([("p", "1", "", "A")]), f"/in/part-0000{n}-{write}-c000.csv", n) for n in range(2)]
+    assert len(read(*parts)[0]) == 2
+
+
+@given(st.lists(st.tuples(st.sampled_from("pqrs"), st.sampled_from("123"), st.sampled_from("ABC"), st.booleans()), min_size=1))
+def test_a_block_survives_splitting_packing_and_joining(rows):
+    block = block_of([dict(zip(["patient_id", "note_id", "cui", "negated"], row, strict=True)) for row in rows])
+    pieces = [Block.unpack(piece.pack(bucket, "lz4")) for bucket, piece in block.split(np.arange(len(block.notes)) % 3)]
+    again = Block.concat(pieces).arranged()
+    columns = [again.notes["patient_id"].take(again.note), again.notes["note_id"].take(again.note), again.concepts.take(again.concept), again.contexts["negated"].take(again.context)]
+    assert sorted(zip(*(column.to_pylist() for column in columns), strict=True)) == sorted(rows)
