@@ -99,3 +99,60 @@ def new_notes(folder: Path, to: Path, share: float = 0.01) -> None:
 def discharge_summaries(scratch: Path) -> Path:
     """The second paper's size: 25,074 notes, one to a patient."""
     return written(scratch / "summaries", replace(Warehouse(), patients=25_074, notes_per_patient=1))
+
+
+def fielded_mmi(scratch: Path, files: int, notes: int) -> tuple[Path, int]:
+    """MetaMap's layout: 40 lines to a note, and two mentions on one line in four."""
+    folder, rng = scratch / f"mmi_{files}", np.random.default_rng(0)
+
+    def line(note: int, place: int, concept: int) -> str:
+        count = 1 + (place % 4 == 0)
+        triggers = ",".join(
+            [f'"Name of concept {concept}"-tx-{place}-"words as written"-noun-{concept % 9 == 0:d}'] * count
+        )
+        spans = ";".join(f"{place * 50 + copy * 20}/16" for copy in range(count))
+        return f"n{note}|MMI|5.18|Name of concept {concept}|C{concept:07d}|[dsyn]|[{triggers}]|TX|{spans}|C23.550\n"
+
+    if not folder.exists():
+        folder.mkdir(parents=True)
+        for file, members in enumerate(np.array_split(np.arange(notes), files)):
+            concepts = (50_000 ** rng.random((len(members), 40))).astype(int).tolist()
+            lines = (
+                line(note, place, concept)
+                for note, row in zip(members.tolist(), concepts, strict=True)
+                for place, concept in enumerate(row)
+            )
+            (folder / f"p{file}.txt").write_text("".join(lines))
+    return folder, notes * 50
+
+
+def mrrel(scratch: Path, rows: int = 50_000_000) -> Path:
+    """Random relations among three million concepts, each listed both ways."""
+    path, rng = scratch / "MRREL.RRF", np.random.default_rng(0)
+    kinds = [
+        ("CHD", "isa", "PAR", "inverse_isa"),
+        ("RO", "may_treat", "RO", "may_be_treated_by"),
+        ("RN", "", "RB", ""),
+        ("SIB", "", "SIB", ""),
+    ]
+    if not path.exists():
+        cuis = pa.array([f"C{number:07d}" for number in range(3_000_000)])
+        with open(path, "wb") as stream:
+            for _ in range(rows // 1_000_000):
+                ends, kind = (
+                    [cuis.take(rng.integers(0, len(cuis), 500_000)) for _ in range(2)],
+                    rng.integers(0, 4, 500_000),
+                )
+                words = [pa.array(column).take(kind) for column in zip(*kinds, strict=True)]
+                for (first, second), (rel, rela) in ((ends, words[:2]), (ends[::-1], words[2:])):
+                    fields = [
+                        first,
+                        "A12345678|SCUI",
+                        rel,
+                        second,
+                        "A87654321|SCUI",
+                        rela,
+                        "R123456789||SNOMEDCT_US|SNOMEDCT_US|0|Y|N||\n",
+                    ]
+                    stream.write(pc.binary_join_element_wise(*fields, "|").buffers()[2])
+    return path

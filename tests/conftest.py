@@ -10,14 +10,18 @@ from phenospark.spark.session import get_session
 from phenospark.synthetic import Hospital
 from tests.helpers import ROOT, ok
 
-settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded", derandomize=True, max_examples=40, deadline=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
     warehouse = tmp_path_factory.mktemp("warehouse")
-    return get_session({"spark.master": "local[2]", "spark.driver.memory": "3g", "spark.sql.warehouse.dir": str(warehouse)})
+    return get_session(
+        {"spark.master": "local[2]", "spark.driver.memory": "3g", "spark.sql.warehouse.dir": str(warehouse)}
+    )
 
 
 @pytest.fixture(scope="session")
@@ -32,16 +36,30 @@ def shared():
 def hospital(tmp_path_factory):
     """A folder of synthetic input: mentions, knowledge, gold and links, as Parquet."""
     folder, made = tmp_path_factory.mktemp("hospital"), Hospital(patients=1500, diseases=4, concepts=300, random_seed=7)
-    tables = {"mentions": pa.concat_tables(made.mentions()), "knowledge": made.knowledge(), "gold": made.gold(), "links": made.links()}
+    tables = {
+        "mentions": pa.concat_tables(made.mentions()),
+        "knowledge": made.knowledge(),
+        "gold": made.gold(),
+        "links": made.links(),
+    }
     for name, table in tables.items():
         pq.write_table(table, folder / f"{name}.parquet")
-    (folder / "seeds.csv").write_text("phenotype,seed\n" + "".join(f"{name},{cui}\n" for name, cui in made.seeds().items()))
+    (folder / "seeds.csv").write_text(
+        "phenotype,seed\n" + "".join(f"{name},{cui}\n" for name, cui in made.seeds().items())
+    )
     return folder
 
 
 @pytest.fixture(scope="session")
 def label_options(hospital):
-    return ["--mentions", hospital / "mentions.parquet", "--knowledge", hospital / "knowledge.parquet", "--seeds", hospital / "seeds.csv"]
+    return [
+        "--mentions",
+        hospital / "mentions.parquet",
+        "--knowledge",
+        hospital / "knowledge.parquet",
+        "--seeds",
+        hospital / "seeds.csv",
+    ]
 
 
 @pytest.fixture(scope="session")

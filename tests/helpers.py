@@ -80,14 +80,21 @@ def source(content, path="/in/p1/note.txt", number=0, part=0, parts=1):
 
 def read(*contents, **settings):
     """The mentions and rejects of some files, or of Sources."""
-    sources = [one if isinstance(one, Source) else source(one, f"/in/p1/note{n}.txt", n) for n, one in enumerate(contents)]
+    sources = [
+        one if isinstance(one, Source) else source(one, f"/in/p1/note{n}.txt", n) for n, one in enumerate(contents)
+    ]
     settings = InputSettings(**{"patient_from": "folder"} | settings)
     cleaner = Cleaner(settings, {one.file.number: one.file for one in sources})
     cleaned = [cleaner.clean(raw) for raw in raw_rows(iter(sources), settings) if len(raw)]
-    block, rejects = settled(Block.concat([one.block for one in cleaned])), [r for one in cleaned for r in one.rejects.to_pylist()]
+    block, rejects = (
+        settled(Block.concat([one.block for one in cleaned])),
+        [r for one in cleaned for r in one.rejects.to_pylist()],
+    )
     if not len(block):
         return [], rejects
-    concepts = described(pa.table({"cui": block.concepts}), pa.concat_tables(one.terms for one in cleaned), Lens(), None)
+    concepts = described(
+        pa.table({"cui": block.concepts}), pa.concat_tables(one.terms for one in cleaned), Lens(), None
+    )
     return block.to_mentions(concepts).to_pylist(), rejects
 
 

@@ -16,21 +16,43 @@ METRIC = ["phenotype", "method", "metric"]
 @pytest.mark.parametrize(("name", "targets"), [("eicu", (0.87, 0.61, 0.65)), ("codiesp", (0.90, 0.78, 0.745))])
 def test_cohorts(spark, shared, tmp_path, name, targets):
     data, store = shared / "data" / name, ["--store", tmp_path / "s"]
-    ok("label", "--mentions", data / "mentions.csv.gz", "--knowledge", shared / "data/triples_mesh.csv.gz", "--seeds", data / "gold.csv", *store)
+    ok(
+        "label",
+        "--mentions",
+        data / "mentions.csv.gz",
+        "--knowledge",
+        shared / "data/triples_mesh.csv.gz",
+        "--seeds",
+        data / "gold.csv",
+        *store,
+    )
     baselines = ["any_mention", "seed_or_subtype", "rule_of_two", "phenorm", "map", "paper"]
     ok("evaluate", "--gold", data / "gold.csv", "--baselines", ",".join(baselines), *store)
     values = keyed(exported(tmp_path / "s", "metrics"), "value", METRIC)
     for metric, target in zip(("auroc", "auprc", "f1"), targets, strict=True):
-        assert values["(mean)", "calibrated", metric] >= max(target, *(values["(mean)", other, metric] for other in baselines))
+        assert values["(mean)", "calibrated", metric] >= max(
+            target, *(values["(mean)", other, metric] for other in baselines)
+        )
     assert all(values[one, "calibrated", "f1"] > values[one, "seed_or_subtype", "f1"] - 0.05 for one, _, _ in values)
     assert name != "eicu" or values["(mean)", "paper", "auroc"] == pytest.approx(0.82, abs=0.02)
 
 
 def test_associations_on_nhanes(spark, shared, tmp_path):
-    ok("associate", "--mentions", shared / "data/nhanes/mentions.csv.gz", "--pairs", "drug:disease,drug:symptom", "--store", tmp_path / "s")
+    ok(
+        "associate",
+        "--mentions",
+        shared / "data/nhanes/mentions.csv.gz",
+        "--pairs",
+        "drug:disease,drug:symptom",
+        "--store",
+        tmp_path / "s",
+    )
     ok("evaluate", "--gold", shared / "data/nhanes/links.csv", "--store", tmp_path / "s")
     values = keyed(exported(tmp_path / "s", "metrics"), "value", METRIC[1:])
-    assert np.all([values["conditional", metric] for metric in ("decided", "right_of_decided", "f1")] >= np.array([0.9, 0.9, 0.88]))
+    assert np.all(
+        [values["conditional", metric] for metric in ("decided", "right_of_decided", "f1")]
+        >= np.array([0.9, 0.9, 0.88])
+    )
 
 
 @pytest.mark.parametrize("network", ["alarm", "child", "hepar2"])
@@ -38,7 +60,11 @@ def test_conditioning_beats_the_papers_rule_and_aracne_on_simulated_networks(spa
     mentions, truth = sample_network(shared / f"data/bayes_nets/{network}.bif.gz", 20_000)
     pq.write_table(mentions, tmp_path / "m.parquet")
     found = {
-        method: keyed(phenospark.associate(tmp_path / "m.parquet", pairs="disease:disease", method=method).collect(), "verdict", ["source", "target"])
+        method: keyed(
+            phenospark.associate(tmp_path / "m.parquet", pairs="disease:disease", method=method).collect(),
+            "verdict",
+            ["source", "target"],
+        )
         for method in ("conditional", "paper")
     }
     assert f1_of(found["conditional"], truth) > max(f1_of(found["paper"], truth), f1_of(aracne(mentions), truth))

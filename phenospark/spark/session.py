@@ -15,7 +15,12 @@ EVERYWHERE = {
     "spark.sql.session.timeZone": "UTC",
     "spark.ui.showConsoleProgress": "false",
     "spark.executorEnv.OMP_NUM_THREADS": "1",
+    # Lets glibc reuse the kernels' large temporary arrays, instead of asking the system for new pages each time.
+    "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(256 << 20),
+    "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(512 << 20),
 }
+# NumPy does the heavy work, so the JVM is better off starting quickly than optimising hard.
+JVM_OPTIONS = "-XX:+UseParallelGC -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
 LOCAL = {
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.driver.host": "127.0.0.1",
@@ -53,7 +58,7 @@ def _launch_properties(properties: dict[str, str]) -> dict[str, str]:
     launch = {
         "spark.master": "local[*]",
         "spark.driver.memory": f"{min(8192, max(1024, machine_mb // 3))}m",
-        "spark.driver.extraJavaOptions": f"-Dlog4j2.configurationFile={quiet} -XX:+UseParallelGC",
+        "spark.driver.extraJavaOptions": f"-Dlog4j2.configurationFile={quiet} {JVM_OPTIONS}",
     } | properties
     class_path = [*graphframes_jars(), *filter(None, [launch.get("spark.driver.extraClassPath")])]
     return launch | {"spark.driver.extraClassPath": os.pathsep.join(class_path)}

@@ -27,7 +27,11 @@ def cells(*counts):
 
 
 def test_the_seven_verdicts_of_the_papers_table_1():
-    rows = [*TABLE_1, ((0.5, 0.4, 0.6), (0.9, 0.8, 1), (0.2, 0.1, 0.3), "direct"), ((0.5, 0.4, 0.6), (np.nan,) * 3, (np.nan,) * 3, "direct")]
+    rows = [
+        *TABLE_1,
+        ((0.5, 0.4, 0.6), (0.9, 0.8, 1), (0.2, 0.1, 0.3), "direct"),
+        ((0.5, 0.4, 0.6), (np.nan,) * 3, (np.nan,) * 3, "direct"),
+    ]
     *edges, verdicts = zip(*rows, strict=True)
     assert tuple(mediation.dpi_verdicts(*(np.array(edge).T for edge in edges))) == verdicts
 
@@ -36,20 +40,28 @@ def test_the_seven_verdicts_of_the_papers_table_1():
 def test_chi_square_and_mi_agree_with_scipy_and_scikit_learn_up_to_billions(counts, scale):
     table = np.reshape(counts, (2, 2))
     ours = cells(*counts) * scale
-    assert statistics.chi_square(ours)[0] / scale == pytest.approx(stats.chi2_contingency(table, correction=False)[0], abs=1e-9)
-    assert statistics.mutual_information(ours)[0] == pytest.approx(mutual_info_score(None, None, contingency=table) / np.log(2), abs=1e-12)
+    assert statistics.chi_square(ours)[0] / scale == pytest.approx(
+        stats.chi2_contingency(table, correction=False)[0], abs=1e-9
+    )
+    assert statistics.mutual_information(ours)[0] == pytest.approx(
+        mutual_info_score(None, None, contingency=table) / np.log(2), abs=1e-12
+    )
 
 
 @given(TABLES)
 def test_the_volume_test_counts_tables(counts):
     a, r, c, n = counts[0], counts[0] + counts[1], counts[0] + counts[2], sum(counts)
     possible = range(max(0, r + c - n), min(r, c) + 1)
-    assert statistics.volume_epsilon(cells(*counts))[0] == sum(abs(k * n - r * c) <= abs(a * n - r * c) for k in possible) / len(possible)
+    assert statistics.volume_epsilon(cells(*counts))[0] == sum(
+        abs(k * n - r * c) <= abs(a * n - r * c) for k in possible
+    ) / len(possible)
 
 
 def test_a_worked_example():
     table = cells(60, 140, 1940, 25_074 - 2140)
-    assert (statistics.chi_square(table)[0], statistics.volume_epsilon(table)[0]) == pytest.approx((133.2, 0.3035), rel=1e-3)
+    assert (statistics.chi_square(table)[0], statistics.volume_epsilon(table)[0]) == pytest.approx(
+        (133.2, 0.3035), rel=1e-3
+    )
 
 
 def test_the_knee_is_where_the_plot_leaves_its_line():
@@ -67,12 +79,16 @@ def test_intervals_agree_with_a_literal_resampling_of_notes():
 @given(st.lists(st.floats(1e-6, 1), min_size=1, max_size=30), st.integers(0, 50))
 def test_benjamini_hochberg_agrees_with_scipy(p_values, unseen):
     limit = statistics.benjamini_hochberg(np.array(p_values), 0.0501, np.array([len(p_values) + unseen]), np.ones(1))
-    assert [p <= limit for p in p_values] == list(stats.false_discovery_control(p_values + [1] * unseen)[: len(p_values)] <= 0.0501)
+    assert [p <= limit for p in p_values] == list(
+        stats.false_discovery_control(p_values + [1] * unseen)[: len(p_values)] <= 0.0501
+    )
 
 
 def test_the_tail_is_close_to_fishers_where_chi_square_is_not():
     null = stats.hypergeom(10_000, 50, 60)
-    assert statistics.upper_tail(np.array([5.0]), null.mean(), null.var(), mid=False)[0] == pytest.approx(null.sf(4), rel=0.05)
+    assert statistics.upper_tail(np.array([5.0]), null.mean(), null.var(), mid=False)[0] == pytest.approx(
+        null.sf(4), rel=0.05
+    )
 
 
 def test_drug_safety_measures():
@@ -80,19 +96,30 @@ def test_drug_safety_measures():
     risk = stats.contingency.relative_risk(20, 100, 100, 9900)
     odds = stats.contingency.odds_ratio([[20, 80], [100, 9800]], kind="sample")
     for name, theirs, value in (("prr", risk, risk.relative_risk), ("ror", odds, odds.statistic)):
-        assert [ours[name], ours[f"{name}_low"], ours[f"{name}_high"]] == pytest.approx([value, *theirs.confidence_interval()])
-    assert [ours["ic"], ours["ic_low"]] == pytest.approx(np.log2([20.5 / 1.7, stats.gamma(20.5, scale=1 / 1.7).ppf(0.025)]))
+        assert [ours[name], ours[f"{name}_low"], ours[f"{name}_high"]] == pytest.approx(
+            [value, *theirs.confidence_interval()]
+        )
+    assert [ours["ic"], ours["ic_low"]] == pytest.approx(
+        np.log2([20.5 / 1.7, stats.gamma(20.5, scale=1 / 1.7).ppf(0.025)])
+    )
 
 
 @given(st.integers(1, 200), st.integers(0, 99))
 def test_joint_counts_agree_with_counting(units, seed):
     present = np.random.default_rng(seed).random((units, 5)) < 0.4
     groups = np.array([[0, 1, 2], [4, 2, 3]])
-    expected = [[(present[:, group] == state).all(axis=1).sum() for state in itertools.product([0, 1], repeat=3)] for group in groups]
+    expected = [
+        [(present[:, group] == state).all(axis=1).sum() for state in itertools.product([0, 1], repeat=3)]
+        for group in groups
+    ]
     assert joint_counts(sparse.csr_array(present.astype(np.int32)), groups).tolist() == expected
 
 
 def test_chains_as_in_the_papers_figure_1e():
     drug, hypertension, failure, breathless = range(4)
-    through = {(drug, breathless): hypertension, (hypertension, breathless): failure, (failure, breathless): hypertension}
+    through = {
+        (drug, breathless): hypertension,
+        (hypertension, breathless): failure,
+        (failure, breathless): hypertension,
+    }
     assert mediation.chain(drug, breathless, through) == [drug, hypertension, failure, breathless]

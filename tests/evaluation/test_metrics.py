@@ -30,21 +30,43 @@ def test_intervals_agree_with_resampling_patients():
     rng = np.random.default_rng(0)
     truth = rng.random(400) < 0.3
     scores = truth + rng.normal(size=400)
-    [row] = metrics.metric_rows("x", "y", {"auroc": metrics.with_draws(*metrics.score_groups(scores, scores > 1, truth), rng)["auroc"]})
+    [row] = metrics.metric_rows(
+        "x", "y", {"auroc": metrics.with_draws(*metrics.score_groups(scores, scores > 1, truth), rng)["auroc"]}
+    )
     literal = [reference.roc_auc_score(truth[rows], scores[rows]) for rows in rng.integers(0, 400, (400, 400))]
     assert [row["value_low"], row["value_high"]] == pytest.approx(np.quantile(literal, [0.025, 0.975]), abs=0.012)
 
 
 def test_pair_metrics_by_hand():
-    truths = {("a", "x"): "direct", ("b", "x"): "direct", ("c", "x"): "indirect", ("d", "x"): "direct", ("e", "x"): "either"}
-    said = {("x", "a"): "direct", ("b", "x"): "either", ("c", "x"): "direct", ("e", "x"): "either", ("z", "x"): "direct"}
-    assert metrics.pair_metrics(said, truths) == {"pairs": 4, "precision": 0.5, "decided": 0.5, "right_of_decided": 0.5, "f1": 0.4}
+    truths = {
+        ("a", "x"): "direct",
+        ("b", "x"): "direct",
+        ("c", "x"): "indirect",
+        ("d", "x"): "direct",
+        ("e", "x"): "either",
+    }
+    said = {
+        ("x", "a"): "direct",
+        ("b", "x"): "either",
+        ("c", "x"): "direct",
+        ("e", "x"): "either",
+        ("z", "x"): "direct",
+    }
+    assert metrics.pair_metrics(said, truths) == {
+        "pairs": 4,
+        "precision": 0.5,
+        "decided": 0.5,
+        "right_of_decided": 0.5,
+        "f1": 0.4,
+    }
 
 
 def test_the_gaussian_mixture_agrees_with_scikit_learn():
     rng = np.random.default_rng(0)
     values = np.r_[rng.normal(0, 1, 1500), rng.normal(4, 1, 500)]
-    theirs = GaussianMixture(2, covariance_type="tied", tol=1e-8, means_init=[[0], [4]], random_state=0).fit(values[:, None])
+    theirs = GaussianMixture(2, covariance_type="tied", tol=1e-8, means_init=[[0], [4]], random_state=0).fit(
+        values[:, None]
+    )
     expected = [theirs.weights_[1], *theirs.means_[:, 0], theirs.covariances_[0, 0] ** 0.5]
     assert peers.gaussian_mixture(values, np.ones(2000)) == pytest.approx(expected, abs=0.01)
 
@@ -54,7 +76,12 @@ def counts():
     """The setting that PheNorm and MAP were made for: counts that rise with both the disease and the use of care."""
     rng = np.random.default_rng(0)
     case, notes = rng.random(4000) < 0.3, np.ceil(rng.lognormal(3, 0.8, 4000))
-    return case, notes, rng.poisson(np.where(case, 3, 0.5) * notes**0.6), np.log1p(rng.poisson(np.where(case, 3, 1), (3, 4000))).T
+    return (
+        case,
+        notes,
+        rng.poisson(np.where(case, 3, 0.5) * notes**0.6),
+        np.log1p(rng.poisson(np.where(case, 3, 1), (3, 4000))).T,
+    )
 
 
 def test_phenorm_matches_its_literal_corruption(counts):

@@ -21,24 +21,47 @@ def test_weighted_intervals_cover_the_full_golds_values():
     rng = np.random.default_rng(0)
     scores = rng.normal(-3, 2.5, (4000, 1)).astype(np.float32)
     truth, labels = rng.random(4000) < expit(scores[:, 0]), scores[:, 0] > 0
-    full = metrics.rates(*((said & real).sum() for said, real in [(labels, truth), (labels, ~truth), (~labels, truth), (~labels, ~truth)]))
-    wanted = {"sensitivity": full["recall"], "specificity": full["specificity"], "ppv": full["precision"], "npv": full["npv"]}
-    model = Model(PHENOTYPES.from_rows([{"phenotype": "x", "method": "calibrated", "cutoff": 0.0}]), GRAPH_NODES.empty(), GRAPH_EDGES.empty())
-    rows = pa.table({"patient_id": list(map(str, range(4000))), "scores": pa.FixedSizeListArray.from_arrays(scores[:, 0], 1)})
+    full = metrics.rates(
+        *(
+            (said & real).sum()
+            for said, real in [(labels, truth), (labels, ~truth), (~labels, truth), (~labels, ~truth)]
+        )
+    )
+    wanted = {
+        "sensitivity": full["recall"],
+        "specificity": full["specificity"],
+        "ppv": full["precision"],
+        "npv": full["npv"],
+    }
+    model = Model(
+        PHENOTYPES.from_rows([{"phenotype": "x", "method": "calibrated", "cutoff": 0.0}]),
+        GRAPH_NODES.empty(),
+        GRAPH_EDGES.empty(),
+    )
+    rows = pa.table(
+        {"patient_id": list(map(str, range(4000))), "scores": pa.FixedSizeListArray.from_arrays(scores[:, 0], 1)}
+    )
     histogram = np.bincount(score_bins(scores, model)[:, 0] + BINS, minlength=2 * BINS + 1)
     covered, values = Counter(), []
     for seed in range(300):
         key = review.draw([rows.slice(0, 1500), rows.slice(1500)], model, {"x": histogram}, 150, seed)
         verdicts = {row["review_id"]: bool(truth[int(row["patient_id"])]) for row in key.to_pylist()}
         estimates = {row["metric"]: row for row in review.estimate(key, verdicts, "m", seed).to_pylist()}
-        covered.update(name for name, value in wanted.items() if estimates[name]["value_low"] <= value <= estimates[name]["value_high"])
+        covered.update(
+            name
+            for name, value in wanted.items()
+            if estimates[name]["value_low"] <= value <= estimates[name]["value_high"]
+        )
         values.append([estimates[name]["value"] for name in wanted])
     assert min(covered[name] for name in wanted) >= 0.92 * 300  # 95%, less the error of 300 trials
     assert np.mean(values, axis=0) == pytest.approx(list(wanted.values()), abs=0.02)
 
 
 def test_the_review_loop(spark, hospital, labelled, tmp_path):
-    store, gold = shutil.copytree(labelled, tmp_path / "s"), keyed(pq.read_table(hospital / "gold.parquet").to_pylist(), "label")
+    store, gold = (
+        shutil.copytree(labelled, tmp_path / "s"),
+        keyed(pq.read_table(hospital / "gold.parquet").to_pylist(), "label"),
+    )
     job = ["sample", "--store", store, "--phenotype", "disease_0", "--size", 60]
     ok(*job, "--to", tmp_path / "sheet.xlsx")
     ok(*job, "--to", tmp_path / "same.csv")
@@ -50,7 +73,9 @@ def test_the_review_loop(spark, hospital, labelled, tmp_path):
     header, *rows = book.active.rows
     assert [cell.value for cell in header] == ["review_id", "patient_id", "phenotype", "notes", "verdict"]
     assert len(rows) == 60 and all(row[3].value and not row[4].value for row in rows)
-    assert [row[1].value for row in rows] == [row[1] for row in csv.reader((tmp_path / "same.csv").read_text().splitlines())][1:]
+    assert [row[1].value for row in rows] == [
+        row[1] for row in csv.reader((tmp_path / "same.csv").read_text().splitlines())
+    ][1:]
     for row in rows:
         row[4].value = "Yes" if gold[row[1].value, "disease_0"] else "no"
     book.save(tmp_path / "sheet.xlsx")
@@ -69,4 +94,7 @@ def test_no_cell_can_run_as_a_formula(tmp_path):
     cells = list(openpyxl.load_workbook(tmp_path / "s.xlsx").active.rows)[1:]
     assert [[cell.value for cell in row] for row in cells] == rows
     assert {cell.data_type for row in cells for cell in row} == {"s"}
-    assert list(csv.reader(sheet(["a", "b"], rows, workbook=False).decode().splitlines()))[1:] == [["'=1+1", "007"], ["'@x", "-5"]]
+    assert list(csv.reader(sheet(["a", "b"], rows, workbook=False).decode().splitlines()))[1:] == [
+        ["'=1+1", "007"],
+        ["'@x", "-5"],
+    ]

@@ -42,7 +42,10 @@ def kill_tree(process):
 
 @contextmanager
 def server(command, port, log, **options):
-    with open(log, "w") as output, psutil.Popen([str(word) for word in command], stdout=output, stderr=output, **options) as process:
+    with (
+        open(log, "w") as output,
+        psutil.Popen([str(word) for word in command], stdout=output, stderr=output, **options) as process,
+    ):
         try:
             wait_for(lambda: listening(port) or process.poll() is not None)
             assert process.poll() is None, Path(log).read_text()[-3000:]
@@ -53,11 +56,22 @@ def server(command, port, log, **options):
 
 def clean_environment(**more):
     """Without what this process's own Spark has set."""
-    return {name: value for name, value in os.environ.items() if not name.startswith(("PYSPARK", "SPARK_HOME", "PYTHONPATH"))} | more
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("PYSPARK", "SPARK_HOME", "PYTHONPATH"))
+    } | more
 
 
 def command(*words, cwd=ROOT, **environment):
-    done = subprocess.run([str(word) for word in words], cwd=cwd, env=clean_environment(**environment), capture_output=True, text=True, timeout=900)
+    done = subprocess.run(
+        [str(word) for word in words],
+        cwd=cwd,
+        env=clean_environment(**environment),
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-6000:]
     return done.stdout + done.stderr
 

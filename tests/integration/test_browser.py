@@ -46,7 +46,9 @@ def test_the_tables_filter_and_sort(page, labelled, tmp_path):
     assert set(page.locator("#associations tbody td:nth-child(4)").all_inner_texts()) == {"indirect"}
     assert "Chained path: first-line drug" in page.inner_text("#pair")
     page.click("#associations th:has-text('PRR')")
-    ratios = [float(cell) for cell in page.locator("#associations tbody td:nth-child(8)").all_inner_texts() if cell != "–"]
+    ratios = [
+        float(cell) for cell in page.locator("#associations tbody td:nth-child(8)").all_inner_texts() if cell != "–"
+    ]
     assert len(ratios) > 1 and ratios == sorted(ratios, reverse=True)
 
 
@@ -54,7 +56,14 @@ def test_the_tables_filter_and_sort(page, labelled, tmp_path):
 @pytest.mark.parametrize("method", ["calibrated", "paper"])
 def test_real_names_neither_overlap_nor_are_clipped(spark, page, shared, tmp_path, method):
     data = shared / "data"
-    inputs = ["--mentions", data / "eicu/mentions.csv.gz", "--knowledge", data / "triples_mesh.csv.gz", "--store", tmp_path / "s"]
+    inputs = [
+        "--mentions",
+        data / "eicu/mentions.csv.gz",
+        "--knowledge",
+        data / "triples_mesh.csv.gz",
+        "--store",
+        tmp_path / "s",
+    ]
     ok("label", *inputs, "--seeds", data / "eicu/gold.csv", "--method", method)
     ok("associate", *inputs, "--pairs", "drug:disease")
     opened(page, tmp_path / "s", tmp_path)

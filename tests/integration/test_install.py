@@ -12,7 +12,10 @@ pytestmark = pytest.mark.integration
 
 
 def check_demo(said, folder):
-    marked, unmarked = (dict(re.findall(r"^(\w+) +\S+ +\S+ +(\S+) +\S+ +\S+$", part, re.MULTILINE)) for part in said.split("Associations against")[0].split("not marked"))
+    marked, unmarked = (
+        dict(re.findall(r"^(\w+) +\S+ +\S+ +(\S+) +\S+ +\S+$", part, re.MULTILINE))
+        for part in said.split("Associations against")[0].split("not marked")
+    )
     assert float(marked["calibrated"]) > 0.9 > float(marked["any_mention"])
     assert float(unmarked["calibrated"]) > float(unmarked["any_mention"]) + 0.13
     assert (folder / "demo-store/report.html").stat().st_size > 10_000
@@ -26,7 +29,9 @@ def test_from_a_wheel(tmp_path):
 
 
 def test_from_a_git_url_on_spark_3_5(tmp_path):
-    installed = virtual_environment(tmp_path / "env", f"git+{ROOT.as_uri()}", "pyspark==3.5.*", "graphframes-py==0.11.0")
+    installed = virtual_environment(
+        tmp_path / "env", f"git+{ROOT.as_uri()}", "pyspark==3.5.*", "graphframes-py==0.11.0"
+    )
     check_demo(command(installed / "bin/phenospark", "demo", cwd=tmp_path), tmp_path)
     assert "graphframes-spark3_2.12-0.11.0.jar" in command(installed / "bin/phenospark", "jars", cwd=tmp_path)
 
@@ -36,5 +41,13 @@ def test_the_bundle_needs_no_download(label_options, tmp_path):
     command("tar", "-xf", "bundle.tar", cwd=tmp_path)
     site = tmp_path / "phenospark"
     command("make", "install", f"PYTHON={sys.executable}", cwd=site, PIP_NO_INDEX="1")
-    said = command(site / "submit.sh", "label", *label_options, "--store", tmp_path / "s", cwd=tmp_path, XDG_CACHE_HOME=str(tmp_path / "cache"))
+    said = command(
+        site / "submit.sh",
+        "label",
+        *label_options,
+        "--store",
+        tmp_path / "s",
+        cwd=tmp_path,
+        XDG_CACHE_HOME=str(tmp_path / "cache"),
+    )
     assert "1,500 patients" in said and not (tmp_path / "cache/phenospark").exists()

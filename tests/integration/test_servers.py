@@ -33,7 +33,13 @@ def postgres():
     with tempfile.TemporaryDirectory() as folder:
         if user:
             shutil.chown(folder, user)
-        subprocess.run([programs / "initdb", "-D", f"{folder}/db", "-U", "tester", "-A", "trust"], user=user, cwd=folder, check=True, capture_output=True)
+        subprocess.run(
+            [programs / "initdb", "-D", f"{folder}/db", "-U", "tester", "-A", "trust"],
+            user=user,
+            cwd=folder,
+            check=True,
+            capture_output=True,
+        )
         start = [programs / "postgres", "-D", f"{folder}/db", "-p", port, "-h", "127.0.0.1", "-k", folder]
         with server(start, port, f"{folder}/log", user=user, cwd=folder):
             wait_for(lambda: "ready to accept" in Path(folder, "log").read_text())
@@ -52,15 +58,24 @@ def test_omop_from_and_to_postgres(postgres, tmp_path):
         tmp_path / "c.yaml",
         mentions=[f"{url}#note_nlp"],
         knowledge=[write_csv(tmp_path / "k.csv", [{"subject": "C0000002", "predicate": "ISA", "object": "C0000001"}])],
-        input={"notes": f"{url}#note", "concept_map": write_csv(tmp_path / "map.csv", [{"concept_id": 201826, "cui": "C0000002"}])},
+        input={
+            "notes": f"{url}#note",
+            "concept_map": write_csv(tmp_path / "map.csv", [{"concept_id": 201826, "cui": "C0000002"}]),
+        },
         phenotypes=[{"name": "d", "seeds": ["C0000001"], "cohort_id": 7}],
         nightly={"omop_cohort": f"{url}#cohort"},
     )
     submit = [ROOT / "submit.sh", "--jars", ",".join(jars_of("org.postgresql:postgresql:42.7.15"))]
     credentials = {"PHENOSPARK_JDBC_USER": "tester", "PHENOSPARK_JDBC_DRIVER": "org.postgresql.Driver"}
     for expected in ("rescored", "already published"):
-        assert expected in command(*submit, "nightly", "--config", settings, "--as-of", "2025-01-01", "--store", tmp_path / "s", **credentials)
-        assert sql("select * from cohort order by 1, 2") == ["1|5|2020-01-01|2020-01-01", "7|0|2024-05-01|2025-01-01", "7|1|2024-05-03|2025-01-01"]
+        assert expected in command(
+            *submit, "nightly", "--config", settings, "--as-of", "2025-01-01", "--store", tmp_path / "s", **credentials
+        )
+        assert sql("select * from cohort order by 1, 2") == [
+            "1|5|2020-01-01|2020-01-01",
+            "7|0|2024-05-01|2025-01-01",
+            "7|1|2024-05-03|2025-01-01",
+        ]
     assert sql("select count(*) from information_schema.tables where table_name like 'cohort%'") == ["1"]
 
 
@@ -73,15 +88,36 @@ def test_input_and_store_on_s3(hospital, labelled, tmp_path):
         "aws.credentials.provider": "org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider",  # asks no other host
     }  # fmt: skip
     class_path = os.pathsep.join(jars_of(f"org.apache.hadoop:hadoop-aws:{hadoop}"))
-    properties = {f"spark.hadoop.fs.s3a.{key}": value for key, value in s3a.items()} | {"spark.driver.extraClassPath": class_path}
+    properties = {f"spark.hadoop.fs.s3a.{key}": value for key, value in s3a.items()} | {
+        "spark.driver.extraClassPath": class_path
+    }
     shared = ["--config", config(tmp_path / "c.yaml", spark=properties), "--store", "s3a://ward/store"]
     with server([moto, "-H", "127.0.0.1", "-p", port], port, tmp_path / "log"):
-        s3 = pyarrow.fs.S3FileSystem(access_key="test", secret_key="test", region="us-east-1", endpoint_override=s3a["endpoint"], allow_bucket_creation=True)
+        s3 = pyarrow.fs.S3FileSystem(
+            access_key="test",
+            secret_key="test",
+            region="us-east-1",
+            endpoint_override=s3a["endpoint"],
+            allow_bucket_creation=True,
+        )
         s3.create_dir("ward")
         for name in ("mentions", "knowledge"):
-            pyarrow.fs.copy_files(str(hospital / f"{name}.parquet"), f"ward/{name}/1.parquet", destination_filesystem=s3)
-        job = ["nightly", "--mentions", "s3a://ward/mentions", "--knowledge", "s3a://ward/knowledge", "--seeds", hospital / "seeds.csv", *shared]
+            pyarrow.fs.copy_files(
+                str(hospital / f"{name}.parquet"), f"ward/{name}/1.parquet", destination_filesystem=s3
+            )
+        job = [
+            "nightly",
+            "--mentions",
+            "s3a://ward/mentions",
+            "--knowledge",
+            "s3a://ward/knowledge",
+            "--seeds",
+            hospital / "seeds.csv",
+            *shared,
+        ]
         phenospark(*job, "--as-of", "2025-01-01")
         assert "0 patients rescored" in phenospark(*job, "--as-of", "2025-01-02")
         phenospark("export", "labels", *shared, "--to", tmp_path / "labels.parquet")
-    assert keyed(pq.read_table(tmp_path / "labels.parquet").to_pylist(), "score") == keyed(exported(labelled, "labels"), "score")
+    assert keyed(pq.read_table(tmp_path / "labels.parquet").to_pylist(), "score") == keyed(
+        exported(labelled, "labels"), "score"
+    )

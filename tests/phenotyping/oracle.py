@@ -18,9 +18,13 @@ def concept_vectors(mentions, dimensions, document="patient_id"):
     for mention in mentions:
         bags[mention["patient_id"], mention[document]][mention["cui"]] += 1
     totals = Counter(mention["cui"] for mention in mentions)
-    elemental = {cui: elemental_vectors([cui], VectorSettings(dimensions), 0).toarray()[0].astype(float) for cui in totals}
+    elemental = {
+        cui: elemental_vectors([cui], VectorSettings(dimensions), 0).toarray()[0].astype(float) for cui in totals
+    }
     weight = {
-        cui: 1 + sum(bag[cui] / total * math.log(bag[cui] / total) for bag in bags.values() if cui in bag) / math.log(len(bags))
+        cui: 1
+        + sum(bag[cui] / total * math.log(bag[cui] / total) for bag in bags.values() if cui in bag)
+        / math.log(len(bags))
         for cui, total in totals.items()
     }
     vectors = {cui: np.zeros(dimensions) for cui in totals}
@@ -39,7 +43,9 @@ def graph(vectors, triples, seed, neighbours=6, levels=3):
         for node in frontier:
             ranked = sorted((cui for cui in vectors if cui != node), key=lambda cui: -vectors[node] @ vectors[cui])
             for other in ranked[:neighbours]:
-                edges |= {pair: vectors[node] @ vectors[other] for pair in [(node, other), (other, node)] if pair in triples}
+                edges |= {
+                    pair: vectors[node] @ vectors[other] for pair in [(node, other), (other, node)] if pair in triples
+                }
                 if other not in seen:
                     seen.add(other)
                     found.append(other)

@@ -44,7 +44,12 @@ def test_an_unsupported_mention_counts_for_less_when_family_history_is_unmarked(
     pq.write_table(hospital.knowledge(), tmp_path / "k.parquet")
     gold, seeds = keyed(hospital.gold().to_pylist(), "label"), {"disease_0": hospital.concept_id(0)}
     # A sample smaller than the hospital, so that the named patients are oversampled as they are in a warehouse.
-    model = phenospark.fit(tmp_path / "m.parquet", tmp_path / "k.parquet", seeds, settings={"calibrated": {"sample_patients": 1500, "sample_cases": 2000}})
+    model = phenospark.fit(
+        tmp_path / "m.parquet",
+        tmp_path / "k.parquet",
+        seeds,
+        settings={"calibrated": {"sample_patients": 1500, "sample_cases": 2000}},
+    )
     assert model.phenotypes().first().status == "diluted"
     assert f1(model, gold) > 0.75  # any mention has 0.40
 
@@ -64,7 +69,11 @@ def test_contributions_sum_to_the_score_and_name_their_notes(hospital, labelled)
 
 
 MENTION = st.fixed_dictionaries(
-    {"note_id": st.sampled_from("abc"), "cui": st.sampled_from([f"S{n:07d}" for n in (0, 1, 3, 7, 50, 60, 70)]), "negated": st.booleans()}
+    {
+        "note_id": st.sampled_from("abc"),
+        "cui": st.sampled_from([f"S{n:07d}" for n in (0, 1, 3, 7, 50, 60, 70)]),
+        "negated": st.booleans(),
+    }
 )
 
 
@@ -86,8 +95,13 @@ def test_an_affirmed_seed_never_lowers_a_score_and_a_negated_one_changes_nothing
 
 @given(rows=st.lists(MENTION, min_size=1, max_size=12))
 def test_the_history_is_the_score_after_each_note(model, rows):
-    [scorer] = scorers(block_of([row | {"patient_id": patient} for row in rows for patient in "pq"]), model, history=True)
-    expected = [score(model, [row for row in rows if row["note_id"] <= note]) for note in sorted({row["note_id"] for row in rows})]
+    [scorer] = scorers(
+        block_of([row | {"patient_id": patient} for row in rows for patient in "pq"]), model, history=True
+    )
+    expected = [
+        score(model, [row for row in rows if row["note_id"] <= note])
+        for note in sorted({row["note_id"] for row in rows})
+    ]
     assert scorer.scores[:, 0] == pytest.approx(expected * 2, abs=1e-5)
 
 
@@ -99,11 +113,26 @@ def test_several_seeds_additions_exclusions_the_cutoff_and_fallback(spark, hospi
     settings = {"phenotypes": phenotypes, "calibrated": {"min_cases": 40, "cutoff": 0.8}}
     model = phenospark.fit(hospital / "mentions.parquet", hospital / "knowledge.parquet", settings=settings)
     roles = {row.cui: row.role for row in model.graph().vertices.where("phenotype = 'both'").collect()}
-    assert [roles.get(f"S{n:07d}") for n in (0, 11, 2, 12, 5, 1, 3)] == ["seed", "seed", "subtype", "subtype", "added", None, None]
-    assert {row.phenotype: row.status for row in model.phenotypes().collect()} == {"both": "fitted", "rare": "too_few_cases"}
+    assert [roles.get(f"S{n:07d}") for n in (0, 11, 2, 12, 5, 1, 3)] == [
+        "seed",
+        "seed",
+        "subtype",
+        "subtype",
+        "added",
+        None,
+        None,
+    ]
+    assert {row.phenotype: row.status for row in model.phenotypes().collect()} == {
+        "both": "fitted",
+        "rare": "too_few_cases",
+    }
     cohort = model.cohort().collect()
     assert min(row.probability for row in cohort) > 0.8
-    named = {row["patient_id"] for row in pq.read_table(hospital / "mentions.parquet").to_pylist() if row["cui"] == "S0000035"}
+    named = {
+        row["patient_id"]
+        for row in pq.read_table(hospital / "mentions.parquet").to_pylist()
+        if row["cui"] == "S0000035"
+    }
     assert {row.patient_id for row in cohort if row.phenotype == "rare"} == named
 
 
@@ -121,7 +150,9 @@ def test_the_naming_rate_comes_from_a_treatment_that_nothing_else_explains():
 
     def rate(takers):
         drug = takers & (rng.random(20_000) < 0.7)
-        return calibration.naming_rate(sparse.csc_array(drug[:, None] * 1.0), named, sparse.csc_array(rival[:, None] * 1.0))
+        return calibration.naming_rate(
+            sparse.csc_array(drug[:, None] * 1.0), named, sparse.csc_array(rival[:, None] * 1.0)
+        )
 
     assert rate(case) == pytest.approx(0.3, abs=0.03)
     assert rate(case | other) > 0.9  # a shared drug says nothing, so the cautious default stands
@@ -133,7 +164,9 @@ def test_planted_weights_are_recovered_from_a_case_control_sample(kept):
     features = rng.random((60_000, 3)) < 0.1
     named = (rng.random(60_000) < expit(features @ [3, 1.5, 0] - 3)) & (rng.random(60_000) < 0.6)
     rows = named | (rng.random(60_000) < kept)
-    evidence = calibration.Evidence(sparse.csr_array(features[rows] * 1.0), named[rows], np.zeros(rows.sum()), np.array(["related"] * 3), 1 / kept)
+    evidence = calibration.Evidence(
+        sparse.csr_array(features[rows] * 1.0), named[rows], np.zeros(rows.sum()), np.array(["related"] * 3), 1 / kept
+    )
     fit = calibration.calibrate(evidence, 0.6, False, CalibratedSettings(naming_rate=0.6))
     assert fit.weights == pytest.approx([3, 1.5, 0], abs=0.2)
     assert fit.intercept == pytest.approx(-3 + np.log(0.4), abs=0.15)

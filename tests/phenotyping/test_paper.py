@@ -19,11 +19,18 @@ SEEDS = {"one": "K00", "two": "K17"}
 def corpus(tmp_path_factory):
     rng, folder = random.Random(1), tmp_path_factory.mktemp("paper")
     mentions = [
-        {"patient_id": f"{patient:03d}", "note_id": str(rng.randrange(3)), "cui": f"K{(patient % 8 * 5 + rng.randrange(9)) % 40:02d}", "score": rng.choice([None, 0.5, 0.861])}
+        {
+            "patient_id": f"{patient:03d}",
+            "note_id": str(rng.randrange(3)),
+            "cui": f"K{(patient % 8 * 5 + rng.randrange(9)) % 40:02d}",
+            "score": rng.choice([None, 0.5, 0.861]),
+        }
         for patient in range(120)
         for _ in range(rng.randrange(1, 14))
     ]
-    triples = {(f"K{a:02d}", f"K{b:02d}")[:: rng.choice([1, -1])] for a in range(40) for b in range(a) if rng.random() < 0.45}
+    triples = {
+        (f"K{a:02d}", f"K{b:02d}")[:: rng.choice([1, -1])] for a in range(40) for b in range(a) if rng.random() < 0.45
+    }
     write_csv(folder / "mentions.csv", mentions)
     write_csv(folder / "triples.csv", [{"subject": a, "predicate": "CAUSES", "object": b} for a, b in sorted(triples)])
     return folder, mentions, triples
@@ -34,7 +41,20 @@ def store(spark, corpus):
     folder = corpus[0]
     seeds = [word for name, cui in SEEDS.items() for word in ("--seed", f"{name}={cui}")]
     settings = config(folder / "c.yaml", vectors={"dimensions": 200})
-    ok("label", "--method", "paper", "--mentions", folder / "mentions.csv", "--knowledge", folder / "triples.csv", *seeds, "--config", settings, "--store", folder / "s")
+    ok(
+        "label",
+        "--method",
+        "paper",
+        "--mentions",
+        folder / "mentions.csv",
+        "--knowledge",
+        folder / "triples.csv",
+        *seeds,
+        "--config",
+        settings,
+        "--store",
+        folder / "s",
+    )
     return folder / "s"
 
 
@@ -51,21 +71,29 @@ def test_vectors_graph_and_scores_agree_with_the_oracle(corpus, store):
         kept = [edge for edge in edges if edge["phenotype"] == name and edge["kept"] and edge["src"] != edge["dst"]]
         assert keyed(kept, "weight", ["src", "dst"]) == pytest.approx(graph, abs=2e-6)
         ours = [row for row in labels if row["phenotype"] == name]
-        assert {row["patient_id"]: row["score"] for row in ours} == pytest.approx(oracle.scores(mentions, graph, seed), abs=1e-3)
+        assert {row["patient_id"]: row["score"] for row in ours} == pytest.approx(
+            oracle.scores(mentions, graph, seed), abs=1e-3
+        )
         assert all(row["label"] == (row["score"] > 0) for row in ours)
 
 
 def test_labels_do_not_depend_on_partitions_or_row_order(spark, corpus, store):
     folder, mentions, _ = corpus
     shuffled = random.Random(2).sample(mentions, len(mentions))
-    frame = spark.createDataFrame(shuffled, "patient_id string, note_id string, cui string, score double").repartition(5)
+    frame = spark.createDataFrame(shuffled, "patient_id string, note_id string, cui string, score double").repartition(
+        5
+    )
     model = phenospark.fit(frame, folder / "triples.csv", SEEDS, "paper", {"vectors": {"dimensions": 200}})
     assert keyed(model.apply().collect(), "score") == keyed(exported(store, "labels"), "score")
 
 
 def test_spreading_forward_equals_scoring_by_influence(spark, corpus, store):
     model, mentions = phenospark.load_model(store), corpus[0] / "mentions.csv"
-    forward = {(r.patient_id, r.phenotype): r.activation for r in model.activations(mentions).collect() if r.cui == SEEDS[r.phenotype]}
+    forward = {
+        (r.patient_id, r.phenotype): r.activation
+        for r in model.activations(mentions).collect()
+        if r.cui == SEEDS[r.phenotype]
+    }
     backward = dict.fromkeys(keyed(exported(store, "labels"), "score"), 0.0)
     for row in exported(store, "evidence"):
         backward[row["patient_id"], row["phenotype"]] += row["contribution"]
@@ -81,7 +109,9 @@ def test_a_note_can_be_the_document_and_the_vocabulary_can_take_passes(corpus):
     weights = vectors.entropy_weights(per_note.sum(0), (per_note * np.log(per_note.clip(1))).sum(0), len(per_note))
     indexer = vectors.Indexer(block.concepts, weights, VectorSettings(64, document="note"), 0)
     sums = np.vstack([indexer.sums([block], range(0, 25)), indexer.sums([block], range(25, 40))])
-    assert vectors.unit(sums) == pytest.approx(np.stack([expected[cui] for cui in block.concepts.to_pylist()]), abs=1e-6)
+    assert vectors.unit(sums) == pytest.approx(
+        np.stack([expected[cui] for cui in block.concepts.to_pylist()]), abs=1e-6
+    )
 
 
 def test_elemental_vectors_have_five_of_each_sign_and_depend_on_the_seed():
@@ -105,8 +135,14 @@ def test_ties_go_to_the_lower_id_whatever_the_blocks():
 def test_directions_parallel_relations_and_islands():
     cosines = {("S", "A"): 0.5, ("S", "B"): 0.4, ("S", "C"): 0.3, ("C", "D"): 0.9}
     predicates = {("S", "A"): {"COEXISTS_WITH"}, ("S", "B"): {"ISA", "CAUSES"}, ("C", "D"): {"ISA"}}
-    draft = filtered_graph(Target("x", "", ["S"], ["T"], frozenset()), dict(S=0, A=1, B=1, C=1, D=2), cosines, predicates, {"T": 0.2})
+    draft = filtered_graph(
+        Target("x", "", ["S"], ["T"], frozenset()), dict(S=0, A=1, B=1, C=1, D=2), cosines, predicates, {"T": 0.2}
+    )
     kept = {(edge["src"], edge["dst"]): (edge["relation"], edge["weight"]) for edge in draft.edges if edge["kept"]}
-    assert {pair: edge for pair, edge in kept.items() if edge[0]} == {("A", "S"): ("COEXISTS_WITH", 0.5), ("S", "B"): ("CAUSES|ISA", 0.4), ("T", "S"): ("ADDED", 0.2)}
+    assert {pair: edge for pair, edge in kept.items() if edge[0]} == {
+        ("A", "S"): ("COEXISTS_WITH", 0.5),
+        ("S", "B"): ("CAUSES|ISA", 0.4),
+        ("T", "S"): ("ADDED", 0.2),
+    }
     assert kept["S", "S"] == (None, 0.6)
     assert set(draft.nodes) == {"S", "A", "B", "T"}

@@ -36,7 +36,14 @@ class Source:
 
     def job(self, day, *more, seeds=("d0=S0000000",)):
         options = ["--mentions", self.folder / "in", "--knowledge", self.folder / "k.parquet", "--store", self.store]
-        return ["nightly", *options, *(word for seed in seeds for word in ("--seed", seed)), "--as-of", FIRST + timedelta(day), *more]
+        return [
+            "nightly",
+            *options,
+            *(word for seed in seeds for word in ("--seed", seed)),
+            "--as-of",
+            FIRST + timedelta(day),
+            *more,
+        ]
 
     def records(self, as_of):
         rows = [row for rows in self.files.values() for row in rows if row["note_date"] <= as_of]
@@ -69,7 +76,9 @@ def check_against_a_full_relabel(source, day):
             scores[key] = naive_score(rows, fit, nodes)
             if scores[key] > fit["cutoff"]:
                 days = sorted({row["note_date"] for row in rows})
-                first[key] = next(d for d in days if naive_score([r for r in rows if r["note_date"] <= d], fit, nodes) > fit["cutoff"])
+                first[key] = next(
+                    d for d in days if naive_score([r for r in rows if r["note_date"] <= d], fit, nodes) > fit["cutoff"]
+                )
     assert keyed(exported(source.store, "labels"), "score") == pytest.approx(scores, abs=1e-4)
     assert keyed(exported(source.store, "cohort"), "first_qualified") == first
     return set(first)
@@ -101,7 +110,9 @@ def test_thirty_random_nights_equal_a_full_relabel(spark, tmp_path, monkeypatch)
 
         before, cohort = cohort, check_against_a_full_relabel(source, day)
         changes = exported(source.store, "changes")
-        assert keyed(changes, "change") == dict.fromkeys(cohort - before, "entered") | dict.fromkeys(before - cohort, "left")
+        assert keyed(changes, "change") == dict.fromkeys(cohort - before, "entered") | dict.fromkeys(
+            before - cohort, "left"
+        )
         reasons |= {row["reason"] for row in changes}
         rescored = keyed(exported(source.store, "tallies"), "count", ["measure"])["rescored",]
         assert rescored > 300 if night in (0, 15) else rescored < 120
@@ -159,7 +170,9 @@ def test_a_failed_check_holds_the_night_until_it_is_accepted_and_it_can_be_rolle
     check_against_a_full_relabel(source, 1)
 
 
-@pytest.mark.parametrize(("change", "message"), [({"cui": "NEW"}, "unknown concepts"), ({"negated": "what"}, "reject share")])
+@pytest.mark.parametrize(
+    ("change", "message"), [({"cui": "NEW"}, "unknown concepts"), ({"negated": "what"}, "reject share")]
+)
 def test_other_checks(source, change, message):
     ok(*source.job(1))
     source.put("odd.csv", [row | change | {"note_id": "odd"} for row in source.files["0.csv"][:200]])
@@ -182,13 +195,19 @@ def test_an_opted_out_patient_is_in_no_new_table(source, tmp_path):
 def test_scheduled_retraining_more_buckets_and_the_omop_table(source, tmp_path, monkeypatch):
     monkeypatch.setattr("phenospark.readers.intake.BUCKET_MENTIONS", 500)
     phenotypes = [{"name": "d0", "seeds": ["S0000000"], "cohort_id": 42}]
-    settings = config(tmp_path / "c.yaml", phenotypes=phenotypes, nightly={"retrain_every_days": 7, "omop_cohort": tmp_path / "cohort.parquet"})
+    settings = config(
+        tmp_path / "c.yaml",
+        phenotypes=phenotypes,
+        nightly={"retrain_every_days": 7, "omop_cohort": tmp_path / "cohort.parquet"},
+    )
     for day, trained in ((6, "2025-01-01"), (7, "2025-01-08")):
         ok(*source.job(day, "--config", settings, seeds=()))
         assert manifest(source.store)["sections"]["nightly"]["facts"]["trained"] == trained
         assert exported(source.store, "changes") == []
     assert manifest(source.store)["sections"]["nightly"]["tables"]["records"]["facts"]["buckets"] > 2
-    expected = {(42, row["patient_id"], row["first_qualified"], date(2025, 1, 8)) for row in exported(source.store, "cohort")}
+    expected = {
+        (42, row["patient_id"], row["first_qualified"], date(2025, 1, 8)) for row in exported(source.store, "cohort")
+    }
     assert {tuple(row.values()) for row in pq.read_table(tmp_path / "cohort.parquet").to_pylist()} == expected
 
 
@@ -199,7 +218,18 @@ def test_the_notes_table_may_come_late_or_be_corrected(spark, tmp_path):
 
     def night(day, listed):
         options = ["--notes", write_csv(tmp_path / "notes.csv", listed), "--seed", "A", "--method", "seed_or_subtype"]
-        ok("nightly", "--mentions", tmp_path / "in", "--knowledge", knowledge, *options, "--as-of", f"2025-01-0{day}", "--store", tmp_path / "s")
+        ok(
+            "nightly",
+            "--mentions",
+            tmp_path / "in",
+            "--knowledge",
+            knowledge,
+            *options,
+            "--as-of",
+            f"2025-01-0{day}",
+            "--store",
+            tmp_path / "s",
+        )
         return {row["patient_id"]: row["first_qualified"].day for row in exported(tmp_path / "s", "cohort")}
 
     assert night(1, notes[1:]) == {"p1": 1}

@@ -5,7 +5,11 @@ from phenospark.readers.knowledge import _raw_rows as raw_knowledge
 from tests.helpers import config, exported, manifest, ok, refused, source, write_csv
 
 DISEASE, SUBTYPE, DRUG, RETIRED, OTHER = (f"C000000{n}" for n in range(1, 6))
-MENTIONS = [{"patient_id": "a", "cui": DISEASE}, {"patient_id": "b", "cui": RETIRED}, {"patient_id": "c", "cui": "201826"}]
+MENTIONS = [
+    {"patient_id": "a", "cui": DISEASE},
+    {"patient_id": "b", "cui": RETIRED},
+    {"patient_id": "c", "cui": "201826"},
+]
 
 
 def relation(cui1, rel, cui2, rela="", suppress="N"):
@@ -25,8 +29,15 @@ def umls(tmp_path_factory):
     folder = tmp_path_factory.mktemp("META")
     pairs = [relation(DISEASE, "CHD", SUBTYPE, "isa"), relation(SUBTYPE, "PAR", DISEASE, "inverse_isa")]
     pairs += [relation(DISEASE, "RO", DRUG, "may_treat"), relation(DRUG, "RO", DISEASE, "may_be_treated_by")]
-    (folder / "MRREL.RRF").write_text("".join([*pairs, relation(DISEASE, "RO", DISEASE), relation(DISEASE, "CHD", OTHER, suppress="O")]))
-    names = [atom(DISEASE, 'The "big" disease'), atom(DISEASE, "cold", "S"), atom(OTHER, "Cold"), atom(SUBTYPE, "Kind", sab="SNOMEDCT_US", code="440")]
+    (folder / "MRREL.RRF").write_text(
+        "".join([*pairs, relation(DISEASE, "RO", DISEASE), relation(DISEASE, "CHD", OTHER, suppress="O")])
+    )
+    names = [
+        atom(DISEASE, 'The "big" disease'),
+        atom(DISEASE, "cold", "S"),
+        atom(OTHER, "Cold"),
+        atom(SUBTYPE, "Kind", sab="SNOMEDCT_US", code="440"),
+    ]
     (folder / "MRCONSO.RRF").write_text("".join(names))
     (folder / "MRSTY.RRF").write_text(f"{DISEASE}|T047|B2|Disease or Syndrome|AT1||\n")
     (folder / "MRCUI.RRF").write_text(f"{RETIRED}|2006AA|SY|||{DISEASE}|Y|\n{DRUG}|2006AA|RO|||{OTHER}|Y|\n")
@@ -41,23 +52,62 @@ def triples(store):
 def test_umls_and_the_literature_join(spark, umls, tmp_path):
     rows = [predication(1, "TREATS", DRUG, DISEASE, 'Sj\xf6gren \\"x\\",'), predication(1, "TREATS", DRUG, RETIRED)]
     rows += [predication(2, "TREATS", f"{DRUG}|920", RETIRED), predication(3, "CAUSES", DRUG, OTHER)]
-    rows += [predication(pmid, "NEG_TREATS", OTHER, DISEASE) for pmid in range(60)] + [predication(4, "ISA", DRUG, "1|medd")]
+    rows += [predication(pmid, "NEG_TREATS", OTHER, DISEASE) for pmid in range(60)] + [
+        predication(4, "ISA", DRUG, "1|medd")
+    ]
     (semmed := tmp_path / "semmed.csv").write_bytes("".join(rows).encode("latin-1"))
     concepts = tmp_path / "CONCEPT.csv"
-    concepts.write_text('concept_id\tconcept_name\tvocabulary_id\tconcept_code\n5\t"Open\tSNOMED\t1\n201826\tKind\tSNOMED\t440\n')
+    concepts.write_text(
+        'concept_id\tconcept_name\tvocabulary_id\tconcept_code\n5\t"Open\tSNOMED\t1\n201826\tKind\tSNOMED\t440\n'
+    )
     settings = config(tmp_path / "c.yaml", min_support=2, input={"omop_concepts": concepts})
-    ok("ingest", "--mentions", write_csv(tmp_path / "m.csv", MENTIONS), "--knowledge", umls, "--knowledge", semmed, "--config", settings, "--store", tmp_path / "s")
+    ok(
+        "ingest",
+        "--mentions",
+        write_csv(tmp_path / "m.csv", MENTIONS),
+        "--knowledge",
+        umls,
+        "--knowledge",
+        semmed,
+        "--config",
+        settings,
+        "--store",
+        tmp_path / "s",
+    )
 
-    assert triples(tmp_path / "s") == {(SUBTYPE, "ISA", DISEASE, None), (DRUG, "TREATS", DISEASE, None), (DRUG, "TREATS", DISEASE, 2)}
-    mentions = {(row["patient_id"], row["cui"], row["name"], row["semantic_type"]) for row in exported(tmp_path / "s", "mentions")}
-    assert mentions == {("a", DISEASE, 'The "big" disease', "T047"), ("b", DISEASE, 'The "big" disease', "T047"), ("c", SUBTYPE, "Kind", None)}
-    assert manifest(tmp_path / "s")["sections"]["input"]["tables"]["knowledge"]["facts"]["rejects"] == {"an argument is neither a CUI nor a gene id": 1}
+    assert triples(tmp_path / "s") == {
+        (SUBTYPE, "ISA", DISEASE, None),
+        (DRUG, "TREATS", DISEASE, None),
+        (DRUG, "TREATS", DISEASE, 2),
+    }
+    mentions = {
+        (row["patient_id"], row["cui"], row["name"], row["semantic_type"])
+        for row in exported(tmp_path / "s", "mentions")
+    }
+    assert mentions == {
+        ("a", DISEASE, 'The "big" disease', "T047"),
+        ("b", DISEASE, 'The "big" disease', "T047"),
+        ("c", SUBTYPE, "Kind", None),
+    }
+    assert manifest(tmp_path / "s")["sections"]["input"]["tables"]["knowledge"]["facts"]["rejects"] == {
+        "an argument is neither a CUI nor a gene id": 1
+    }
 
 
 def test_seeds_by_name(spark, umls, tmp_path):
     crosswalk = write_csv(tmp_path / "map.csv", [{"concept_id": "201826", "cui": SUBTYPE}])
     settings = config(tmp_path / "c.yaml", method="seed_or_subtype", input={"concept_map": crosswalk})
-    job = ["label", "--mentions", write_csv(tmp_path / "m.csv", MENTIONS), "--knowledge", umls, "--config", settings, "--store", tmp_path / "s"]
+    job = [
+        "label",
+        "--mentions",
+        write_csv(tmp_path / "m.csv", MENTIONS),
+        "--knowledge",
+        umls,
+        "--config",
+        settings,
+        "--store",
+        tmp_path / "s",
+    ]
     ok(*job, "--seed", 'x=the "BIG" disease')
     assert sorted(row["patient_id"] for row in exported(tmp_path / "s", "cohort")) == ["a", "b", "c"]
     message = refused(*job, "--seed", "cold")
@@ -69,20 +119,40 @@ def test_sql_dumps_re_exports_and_semrep(spark, tmp_path):
     values = [f"({n},2,'{n}','TREATS','{DRUG}','Crohn\\'s (a),(b)','phsu',1,'{DISEASE}','b','dsyn',1)" for n in (1, 2)]
     (tmp_path / "k").mkdir()
     (tmp_path / "k/dump.sql").write_text(f"-- MySQL dump\nINSERT INTO `PREDICATION` VALUES {','.join(values)};\n")
-    (tmp_path / "k/again.tsv").write_text(f"PMID\tPREDICATE\tSUBJECT_CUI\tOBJECT_CUI\n3 [2]\tTREATS\t{DRUG}\t{DISEASE}\n3\tTREATS\t{DRUG}\t{DISEASE}\n")
+    (tmp_path / "k/again.tsv").write_text(
+        f"PMID\tPREDICATE\tSUBJECT_CUI\tOBJECT_CUI\n3 [2]\tTREATS\t{DRUG}\t{DISEASE}\n3\tTREATS\t{DRUG}\t{DISEASE}\n"
+    )
 
     def semrep(predicate, negation):
         subject, target = (f"0|0|{cui}|name|t|t|||text|||0|901|1|2" for cui in (OTHER, DISEASE))
         return f"SE|9||ti|1|relation|{subject}|VERB|{predicate}|{negation}|3|4|{target}\n"
 
-    (tmp_path / "k/semrep.txt").write_text("[0]: *** ERROR ***\n\n" + semrep("CAUSES(INFER)", "") + semrep("TREATS", "negation"))
-    ok("ingest", "--mentions", write_csv(tmp_path / "m.csv", MENTIONS), "--knowledge", tmp_path / "k", "--store", tmp_path / "s")
+    (tmp_path / "k/semrep.txt").write_text(
+        "[0]: *** ERROR ***\n\n" + semrep("CAUSES(INFER)", "") + semrep("TREATS", "negation")
+    )
+    ok(
+        "ingest",
+        "--mentions",
+        write_csv(tmp_path / "m.csv", MENTIONS),
+        "--knowledge",
+        tmp_path / "k",
+        "--store",
+        tmp_path / "s",
+    )
     assert triples(tmp_path / "s") == {(DRUG, "TREATS", DISEASE, 3), (OTHER, "CAUSES", DISEASE, 1)}
 
 
 def test_a_misshapen_mrrel_is_refused(spark, tmp_path):
     (broken := tmp_path / "MRREL.RRF").write_text(relation(DISEASE, "CHD", SUBTYPE).replace("R1||", "R1|"))
-    message = refused("ingest", "--mentions", write_csv(tmp_path / "m.csv", MENTIONS), "--knowledge", broken, "--store", tmp_path / "s")
+    message = refused(
+        "ingest",
+        "--mentions",
+        write_csv(tmp_path / "m.csv", MENTIONS),
+        "--knowledge",
+        broken,
+        "--store",
+        tmp_path / "s",
+    )
     assert "MRREL.RRF, line 1" in message
 
 
@@ -103,12 +173,18 @@ def test_samples_of_knowledge_give_their_counts(shared, sample, rows, negated):
     assert sum(part["read"][0].as_py() for part in parts if "read" in part.column_names) == rows
     assert not any(len(part) for part in parts if "problem" in part.column_names)
     said = [row for part in parts if "predicate" in part.column_names for row in part.to_pylist()]
-    assert sum(row["predicate"].startswith("NEG_") and row["subject"][0] + row["object"][0] == "CC" for row in said) <= negated
+    assert (
+        sum(row["predicate"].startswith("NEG_") and row["subject"][0] + row["object"][0] == "CC" for row in said)
+        <= negated
+    )
     assert bool(negated) == any(row["predicate"].startswith("NEG_") for row in said)
 
 
 @pytest.mark.shared
-@pytest.mark.parametrize(("sample", "message"), [("umls_rrf/kpwhri_MRREL_malformed.RRF", "standard MRREL"), ("semrep/nlm_testsuite_SDy_short.txt", "-F")])
+@pytest.mark.parametrize(
+    ("sample", "message"),
+    [("umls_rrf/kpwhri_MRREL_malformed.RRF", "standard MRREL"), ("semrep/nlm_testsuite_SDy_short.txt", "-F")],
+)
 def test_samples_that_must_be_refused(shared, sample, message):
     with pytest.raises(InputError, match=message):
         list(raw_knowledge(iter([source((shared / "samples" / sample).read_bytes(), sample)])))

@@ -47,7 +47,11 @@ def test_random_mentions_are_read_back(name, facts):
 @pytest.mark.parametrize("name", WRITERS)
 def test_gzip_and_a_byte_order_mark_change_nothing(name):
     content = WRITERS[name](TWO).encode()
-    assert found(gzip.compress(content)) == found(b"\xef\xbb\xbf" + content) == {("C0000001", False): 1, ("C0000002", True): 1}
+    assert (
+        found(gzip.compress(content))
+        == found(b"\xef\xbb\xbf" + content)
+        == {("C0000001", False): 1, ("C0000002", True): 1}
+    )
 
 
 @pytest.mark.parametrize("name", WRITERS)
@@ -58,7 +62,9 @@ def test_a_truncated_file_is_refused(name):
             read(cut)
 
 
-@pytest.mark.parametrize("content", [writers.metamap_xml(TWO).replace("</MMOs>", ""), '{"AllDocuments":[', writers.metamap_json(TWO)[:-3]])
+@pytest.mark.parametrize(
+    "content", [writers.metamap_xml(TWO).replace("</MMOs>", ""), '{"AllDocuments":[', writers.metamap_json(TWO)[:-3]]
+)
 def test_a_run_that_never_closed_its_output_is_refused(content):
     with pytest.raises(InputError, match="truncated"):
         read(content)
@@ -109,7 +115,9 @@ def test_a_damaged_mmi_line_is_a_reject_with_its_line():
 
 
 def test_metamap_scores_become_fractions():
-    assert {mention["score"] for mention in read(writers.metamap_json(TWO), writers.metamap_xml(TWO, "n2"))[0]} == {0.861}
+    assert {mention["score"] for mention in read(writers.metamap_json(TWO), writers.metamap_xml(TWO, "n2"))[0]} == {
+        0.861
+    }
 
 
 def test_a_missing_negation_key_is_unknown():
@@ -134,7 +142,11 @@ def test_a_flat_medlee_table():
     table = "note_id,code,certainty,status,family,sectname\nn,UMLS:C0000001_a^UMLS:C0000002_b,no,,,report hpi item\nn,C0000003,rule out,history,aunt,\n"
     rows = [(m["cui"], m["negated"], m["experiencer"], m["certainty"], m["section"]) for m in read(table)[0]]
     hpi = "history of present illness"
-    assert rows == [("C0000001", True, "patient", None, hpi), ("C0000002", True, "patient", None, hpi), ("C0000003", False, "family", "low", None)]
+    assert rows == [
+        ("C0000001", True, "patient", None, hpi),
+        ("C0000002", True, "patient", None, hpi),
+        ("C0000003", False, "family", "low", None),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -163,7 +175,9 @@ def test_xml_entities_are_never_resolved(tmp_path):
         read(doctype + writers.metamap_xml(TWO).replace("C0000001", "&x;"))
 
 
-@pytest.mark.parametrize("content", ["<medlee>" + "<a>" * 200 + "</a>" * 200 + "</medlee>", '[{"evlist":' + "[" * 50_000])
+@pytest.mark.parametrize(
+    "content", ["<medlee>" + "<a>" * 200 + "</a>" * 200 + "</medlee>", '[{"evlist":' + "[" * 50_000]
+)
 def test_deep_nesting_is_refused(content):
     with pytest.raises(InputError, match="nested"):
         read(content)
@@ -192,11 +206,15 @@ def test_a_layout_that_is_not_understood_is_an_error(content, named, message):
 @pytest.mark.shared
 def test_every_sample_of_mentions_gives_its_counts(shared):
     with open(shared / "samples/SOURCES.tsv") as listing:
-        samples = [row for row in csv.DictReader(listing, delimiter="\t") if not row["file"].startswith(("umls", "sem"))]
+        samples = [
+            row for row in csv.DictReader(listing, delimiter="\t") if not row["file"].startswith(("umls", "sem"))
+        ]
     assert len(samples) >= 16
     for sample in samples:
         mentions, rejects = read((shared / "samples" / sample["file"]).read_bytes())
         assert {reject["reason"] for reject in rejects} <= {"the NLP tool gave no concept id"}, sample["file"]
         assert len(mentions) + len(rejects) == int(sample["mentions"]), sample["file"]
         flags = [mention["negated"] for mention in mentions]
-        assert set(flags) == {None} if sample["negated"] == "n/a" else flags.count(True) == int(sample["negated"]), sample["file"]
+        assert set(flags) == {None} if sample["negated"] == "n/a" else flags.count(True) == int(sample["negated"]), (
+            sample["file"]
+        )

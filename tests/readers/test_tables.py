@@ -70,7 +70,13 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(content):
     assert rows_of(content) == ROWS
 
 
-@given(st.lists(st.tuples(st.text("0123ab,;é", min_size=1, max_size=6), st.dates(date(1900, 1, 1), date(2100, 1, 1))), min_size=1), st.sampled_from(",;\t|"))
+@given(
+    st.lists(
+        st.tuples(st.text("0123ab,;é", min_size=1, max_size=6), st.dates(date(1900, 1, 1), date(2100, 1, 1))),
+        min_size=1,
+    ),
+    st.sampled_from(",;\t|"),
+)
 def test_ids_and_dates_survive_any_separator(rows, separator):
     lines = [f'"{patient}"{separator}C1{separator}{day:%d %b %Y}' for patient, day in rows]
     content = "\n".join([separator.join(["patient_id", "cui", "note_date"]), *lines])
@@ -88,7 +94,11 @@ def test_ambiguous_dates_are_refused_until_the_order_is_set():
 
 def test_columns_and_words_can_be_mapped():
     content = "MRN,Code X,who\n1,C1,FM\n"
-    [mention], _ = read(content, columns={"patient_id": "mrn", "cui": "code x", "experiencer": "who"}, values={"experiencer": {"fm": "family"}})
+    [mention], _ = read(
+        content,
+        columns={"patient_id": "mrn", "cui": "code x", "experiencer": "who"},
+        values={"experiencer": {"fm": "family"}},
+    )
     assert (mention["patient_id"], mention["experiencer"], mention["negated"]) == ("1", "family", None)
 
 
@@ -141,17 +151,23 @@ def test_a_refusal_names_the_cause_and_no_patient(content, message):
 
 
 def test_gold_as_people_save_it():
-    content = "Review, 2024\n\nPatient ID;Phenotype;Label\r\n007;Asthma;Yes\r\n7; asthma ;0\r\n8;asthma;\r\n9;gout;1\r\n"
+    content = (
+        "Review, 2024\n\nPatient ID;Phenotype;Label\r\n007;Asthma;Yes\r\n7; asthma ;0\r\n8;asthma;\r\n9;gout;1\r\n"
+    )
     assert lists.read_gold(source(content), ["asthma", "copd"]) == ({"asthma": {"007": True, "7": False}}, ["gout"])
 
 
-@pytest.mark.parametrize(("rows", "message"), [("1,2", "line 2: column label"), ("1,1\n1,0", "line 3: an earlier line")])
+@pytest.mark.parametrize(
+    ("rows", "message"), [("1,2", "line 2: column label"), ("1,1\n1,0", "line 3: an earlier line")]
+)
 def test_gold_that_cannot_be_trusted_is_refused(rows, message):
     with pytest.raises(InputError, match=message):
         lists.read_gold(source(f"patient_id,label\n{rows}\n"), ["asthma"])
 
 
-@pytest.mark.parametrize("content", ["007\r\n\r\n12\r\n", "\ufeffPatient ID;since\n12;2020\n007;2021", "MRN\n007\n12\n"])
+@pytest.mark.parametrize(
+    "content", ["007\r\n\r\n12\r\n", "\ufeffPatient ID;since\n12;2020\n007;2021", "MRN\n007\n12\n"]
+)
 def test_opt_out_lists(tmp_path, content):
     (path := tmp_path / "list").write_text(content)
     assert lists.read_opt_out(str(path)) == ["007", "12"]

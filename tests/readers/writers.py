@@ -42,7 +42,11 @@ def lite_json(facts, note="n1"):
     def entity(fact):
         place = {"matchedtext": fact.words, "start": fact.start, "length": 5}
         concept = {"cui": fact.cui, "preferredname": "Name", "semantictypes": ["dsyn"]}
-        return place | {"docid": note, "negated": fact.negated, "evlist": [place | {"score": 0, "conceptinfo": concept}]}
+        return place | {
+            "docid": note,
+            "negated": fact.negated,
+            "evlist": [place | {"score": 0, "conceptinfo": concept}],
+        }
 
     return json.dumps([entity(fact) for fact in facts])
 
@@ -54,7 +58,11 @@ def metamap_json(facts, note="n1"):
             "ConceptPIs": [{"StartPos": str(fact.start), "Length": "5"}], "Negated": f"{fact.negated:d}",
         }  # fmt: skip
         considered = [candidate | {"CandidateCUI": "C9999999"}]
-        return {"PhraseText": fact.words, "Candidates": considered, "Mappings": [{"MappingCandidates": [candidate]}] * 2}
+        return {
+            "PhraseText": fact.words,
+            "Candidates": considered,
+            "Mappings": [{"MappingCandidates": [candidate]}] * 2,
+        }
 
     document = json.dumps({"Document": {"Utterances": [{"PMID": note, "Phrases": [phrase(fact) for fact in facts]}]}})
     return 'metamap --JSONn\n{"AllDocuments":[Processing 00000000.tx.1: text\n' + document + "]}\n"
@@ -80,7 +88,9 @@ def medlee(facts, tags=None, section="report hospital course item"):
     def finding(fact):
         tag = (tags or {}).get(fact.cui, "problem")
         certainty = "no" if fact.negated else "high certainty"
-        modifiers = f'<certainty v = "{certainty}"></certainty><change v = "x"><certainty v = "no"></certainty></change>'
+        modifiers = (
+            f'<certainty v = "{certainty}"></certainty><change v = "x"><certainty v = "no"></certainty></change>'
+        )
         body = '<bodyloc v = "chest"><code v = "UMLS:C9999999_chest"></code></bodyloc>'
         return f'<{tag} v = {quoteattr(fact.words)}>{modifiers}{body}<code v = "UMLS:{fact.cui}_name"></code></{tag}>'
 
@@ -94,8 +104,12 @@ def ctakes(facts, xcas=False):
         common = f'begin="{fact.start}" end="{fact.start + 5}" polarity="{-1 if fact.negated else 1}" subject="patient"'
         if xcas:
             elements += [f'<org.apache.ctakes.refsem.UmlsConcept _id="{i}" cui="{fact.cui}" tui="T047"/>' for i in ids]
-            elements.append(f'<uima.cas.FSArray _id="{ids[1] + 1}">{"".join(f"<i>{i}</i>" for i in ids)}</uima.cas.FSArray>')
-            elements.append(f'<org.apache.ctakes.textsem.SignSymptomMention {common} _ref_ontologyConceptArr="{ids[1] + 1}"/>')
+            elements.append(
+                f'<uima.cas.FSArray _id="{ids[1] + 1}">{"".join(f"<i>{i}</i>" for i in ids)}</uima.cas.FSArray>'
+            )
+            elements.append(
+                f'<org.apache.ctakes.textsem.SignSymptomMention {common} _ref_ontologyConceptArr="{ids[1] + 1}"/>'
+            )
         else:
             elements += [f'<c:UmlsConcept xmi:id="{i}" cui="{fact.cui}" tui="T047"/>' for i in ids]
             elements.append(f'<c:DiseaseDisorderMention {common} ontologyConceptArr="{ids[0]} {ids[1]}"/>')

@@ -38,10 +38,19 @@ def test_the_parts_of_one_spark_write_are_never_repeats():
     assert len(read(*parts)[0]) == 2
 
 
-@given(st.lists(st.tuples(st.sampled_from("pqrs"), st.sampled_from("123"), st.sampled_from("ABC"), st.booleans()), min_size=1))
+@given(
+    st.lists(
+        st.tuples(st.sampled_from("pqrs"), st.sampled_from("123"), st.sampled_from("ABC"), st.booleans()), min_size=1
+    )
+)
 def test_a_block_survives_splitting_packing_and_joining(rows):
     block = block_of([dict(zip(["patient_id", "note_id", "cui", "negated"], row, strict=True)) for row in rows])
     pieces = [Block.unpack(piece.pack(bucket, "lz4")) for bucket, piece in block.split(np.arange(len(block.notes)) % 3)]
     again = Block.concat(pieces).arranged()
-    columns = [again.notes["patient_id"].take(again.note), again.notes["note_id"].take(again.note), again.concepts.take(again.concept), again.contexts["negated"].take(again.context)]
+    columns = [
+        again.notes["patient_id"].take(again.note),
+        again.notes["note_id"].take(again.note),
+        again.concepts.take(again.concept),
+        again.contexts["negated"].take(again.context),
+    ]
     assert sorted(zip(*(column.to_pylist() for column in columns), strict=True)) == sorted(rows)

@@ -30,11 +30,28 @@ def test_the_report_holds_no_patient_and_loads_nothing(labelled, tmp_path):
 
 
 def test_names_stay_text_and_small_counts_are_masked(spark, tmp_path):
-    rows = [{"patient_id": n, "cui": cui, "name": HOSTILE, "semantic_type": kind} for n in range(7) for cui, kind in [("A", "T047"), ("B", "T184")]]
-    mentions = write_csv(tmp_path / "m.csv", rows + [{"patient_id": n, "cui": "C", "name": "=cmd()"} for n in range(7, 200)])
+    rows = [
+        {"patient_id": n, "cui": cui, "name": HOSTILE, "semantic_type": kind}
+        for n in range(7)
+        for cui, kind in [("A", "T047"), ("B", "T184")]
+    ]
+    mentions = write_csv(
+        tmp_path / "m.csv", rows + [{"patient_id": n, "cui": "C", "name": "=cmd()"} for n in range(7, 200)]
+    )
     knowledge = write_csv(tmp_path / "k.csv", [{"subject": "B", "predicate": "ISA", "object": "A"}])
     store = ["--store", tmp_path / "s"]
-    ok("label", "--mentions", mentions, "--knowledge", knowledge, "--seed", "<b>x</b>=A", "--method", "seed_or_subtype", *store)
+    ok(
+        "label",
+        "--mentions",
+        mentions,
+        "--knowledge",
+        knowledge,
+        "--seed",
+        "<b>x</b>=A",
+        "--method",
+        "seed_or_subtype",
+        *store,
+    )
     ok("associate", "--mentions", mentions, "--pairs", "disease:symptom", *store)
     ok("report", *store, "--to", tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text()
@@ -43,4 +60,4 @@ def test_names_stay_text_and_small_counts_are_masked(spark, tmp_path):
     [pair] = json.loads(re.search(r'application/json">(.*?)</script>', page)[1])
     assert (pair["source"], pair["together"], pair["mi"], pair["prr"]) == (HOSTILE, "≤10", None, None)
     ok("export", "concepts", *store, "--to", tmp_path / "c.csv")
-    assert "\"'=cmd()\"" in (tmp_path / "c.csv").read_text()
+    assert '"\'=cmd()"' in (tmp_path / "c.csv").read_text()

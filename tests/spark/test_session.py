@@ -9,7 +9,12 @@ from phenospark.spark import jars, kernels
 
 def test_local_spark_listens_on_loopback_only(spark):
     spark.range(3).count()
-    sockets = [one for process in psutil.Process().children(recursive=True) for one in process.net_connections() if one.status == "LISTEN"]
+    sockets = [
+        one
+        for process in psutil.Process().children(recursive=True)
+        for one in process.net_connections()
+        if one.status == "LISTEN"
+    ]
     assert sockets
     assert {one.laddr.ip for one in sockets} <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
     assert spark.sparkContext.uiWebUrl is None
@@ -48,6 +53,16 @@ def test_local_jars_must_match_spark_and_the_wrapper(tmp_path, monkeypatch):
 
 
 def test_submit_keeps_the_operators_options_and_adds_to_their_lists():
-    options, job = submit.split(["--name", "label", "-v", "--jars=a.jar", "--conf", "spark.jars=b.jar", "--conf", "x=y", "nightly", "--full"])
+    options, job = submit.split(
+        ["--name", "label", "-v", "--jars=a.jar", "--conf", "spark.jars=b.jar", "--conf", "x=y", "nightly", "--full"]
+    )
     assert job == ["nightly", "--full"]
-    assert submit.merged(options, {"--jars": ["ours.jar"]}) == ["--name", "label", "-v", "--conf", "x=y", "--jars", "ours.jar,a.jar,b.jar"]
+    assert submit.merged(options, {"--jars": ["ours.jar"]}) == [
+        "--name",
+        "label",
+        "-v",
+        "--conf",
+        "x=y",
+        "--jars",
+        "ours.jar,a.jar,b.jar",
+    ]
