@@ -14,7 +14,9 @@ def sample_network(path: Path, patients: int, random_seed: int = 0) -> tuple[pa.
     """Mentions and a truth for every pair. A variable is mentioned when it is not in its commonest state."""
     text = gzip.decompress(path.read_bytes()).decode()
     states = {name: words(listed) for name, listed in re.findall(r"variable (\S+) \{[^{]*\{([^}]*)\}", text)}
-    tables = {words(head)[0]: (words(head)[1:], body) for head, body in re.findall(r"probability \((.*?)\) \{([^}]*)\}", text)}  # fmt: skip
+    tables = {
+        words(head)[0]: (words(head)[1:], body) for head, body in re.findall(r"probability \((.*?)\) \{([^}]*)\}", text)
+    }
     rng = np.random.default_rng(random_seed)
     drawn = {}
     for name in TopologicalSorter({name: parents for name, (parents, _) in tables.items()}).static_order():

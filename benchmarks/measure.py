@@ -16,13 +16,14 @@ import psutil
 ROOT = Path(__file__).parent.parent
 HEAP = "8g"
 API = """
-import json, sys, phenospark
+import json, sys, time, phenospark
 mentions, knowledge, seeds, out, properties = sys.argv[1:]
 spark = phenospark.get_session(json.loads(properties))
-import time; began = time.time()
+began = time.time()
 named = dict(line.split(",") for line in open(seeds).read().split()[1:])
 phenospark.fit(mentions, knowledge, named).cohort().write.parquet(out + "/cohort")
-json.dump([{"stage": "fit and write", "began": began, "seconds": time.time() - began}], open(out + "/timings.json", "w"))
+timing = {"stage": "fit and write", "began": began, "seconds": time.time() - began}
+json.dump([timing], open(out + "/timings.json", "w"))
 """
 
 
@@ -54,7 +55,8 @@ class Measured:
         print(f"\n{title}: {self.seconds:.1f} s{scans} (and {self.start:.1f} s to start Spark)")
         for s in self.stages:
             print(
-                f"  {s.name:14}{s.seconds:7.1f} s  peak {s.peak_mb:6.0f} MB  driver {s.driver_mb:5.0f} MB  shuffled {s.shuffled_mb:7.1f} MB",
+                f"  {s.name:14}{s.seconds:7.1f} s  peak {s.peak_mb:6.0f} MB  driver {s.driver_mb:5.0f} MB  shuffled"
+                f" {s.shuffled_mb:7.1f} MB",
                 flush=True,
             )
 

@@ -106,7 +106,8 @@ class Benchmarks:
             folder, mentions = corpora.fielded_mmi(self.scratch, files, notes)
             measured = run_job(self.store, ["ingest", "--mentions", folder, "--patient-from", "file"])
             measured.show(
-                f"ingest, {mentions:,} MMI mentions in {files:,} files ({mentions / measured.stage('records'):,.0f} read a second)"
+                f"ingest, {mentions:,} MMI mentions in {files:,} files ({mentions / measured.stage('records'):,.0f}"
+                " read a second)"
             )
         job = ["ingest", "--mentions", corpus(self.scratch, 1) / "mentions", "--knowledge", corpora.mrrel(self.scratch)]
         run_job(self.store, job).show("ingest, with 50 million rows of MRREL")
@@ -181,7 +182,8 @@ class Benchmarks:
     def rival(self) -> None:
         index, train = semantic_vectors.seconds(corpus(self.scratch, 100) / "mentions", self.scratch)
         print(
-            f"\nSemantic Vectors: {index:.0f} s to index and {train:.0f} s to train = {(index + train) / self.scan:.1f} scans"
+            f"\nSemantic Vectors: {index:.0f} s to index and {train:.0f} s to train = {(index + train) / self.scan:.1f}"
+            " scans"
         )
 
 

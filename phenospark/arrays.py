@@ -2,22 +2,22 @@
 
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-Strings = pa.Array | pa.ChunkedArray
+Values: TypeAlias = pa.Array | pa.ChunkedArray
 
 
-def whole(column: Strings) -> pa.Array:
+def whole(column: Values) -> pa.Array:
     if isinstance(column, pa.ChunkedArray):
         return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     return column
 
 
-def plain(column: Strings) -> pa.Array:
+def plain(column: Values) -> pa.Array:
     column = whole(column)
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
@@ -26,23 +26,23 @@ def strings(values: Iterable[str | None]) -> pa.Array:
     return pa.array(values, pa.string())
 
 
-def flags(column: Strings) -> np.ndarray:
+def flags(column: Values) -> np.ndarray:
     """A boolean column as NumPy, with null as false."""
     return whole(column).fill_null(False).to_numpy(zero_copy_only=False)
 
 
-def positions(values: Strings, within: Strings) -> np.ndarray:
+def positions(values: Values, within: Values) -> np.ndarray:
     """Where each value is found, or -1."""
     return whole(pc.index_in(values, value_set=whole(within))).fill_null(-1).to_numpy()
 
 
-def per_value(column: Strings, convert: Callable[[Any], Any], to: pa.DataType) -> pa.Array:
+def per_value(column: Values, convert: Callable[[Any], Any], to: pa.DataType) -> pa.Array:
     """Apply a Python function once per distinct value."""
     codes, rows = factorize([column])
     return pa.array([convert(value) for value in column.take(rows).to_pylist()], to).take(codes)
 
 
-def factorize(columns: Sequence[Strings]) -> tuple[np.ndarray, np.ndarray]:
+def factorize(columns: Sequence[Values]) -> tuple[np.ndarray, np.ndarray]:
     """A code per row for its combination of values, and a row that shows each code. Put the finest column first."""
     codes, rows = compact(*_codes(columns[0]))
     for column in columns[1:]:
@@ -54,7 +54,7 @@ def factorize(columns: Sequence[Strings]) -> tuple[np.ndarray, np.ndarray]:
     return codes, rows
 
 
-def _codes(column: Strings) -> tuple[np.ndarray, int]:
+def _codes(column: Values) -> tuple[np.ndarray, int]:
     column = whole(column)
     if not pa.types.is_dictionary(column.type):
         column = column.dictionary_encode()
@@ -97,14 +97,14 @@ def mix(values: np.ndarray) -> np.ndarray:
     return mixed ^ (mixed >> np.uint64(31))
 
 
-def hashes(ids: Strings, salt: int = 0) -> np.ndarray:
+def hashes(ids: Values, salt: int = 0) -> np.ndarray:
     """The same on every machine and in every release: stored buckets depend on it."""
     encoded = plain(ids).dictionary_encode()
     distinct = np.fromiter(map(zlib.crc32, encoded.dictionary.cast(pa.binary()).to_pylist()), np.uint64)
     return mix(distinct ^ np.uint64(salt << 32))[encoded.indices.to_numpy()]
 
 
-def lottery(ids: Strings, salt: int) -> np.ndarray:
+def lottery(ids: Values, salt: int) -> np.ndarray:
     """A fixed number from 0 to 1 per id, for samples that do not depend on order or partitioning."""
     return (mix(hashes(ids, salt)) >> np.uint64(11)) / 2.0**53
 

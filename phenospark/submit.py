@@ -1,5 +1,6 @@
 """What submit.sh does: add the package, the config and the GraphFrames jars to the operator's spark-submit options."""
 
+import itertools
 import os
 import signal
 import subprocess
@@ -55,9 +56,7 @@ def write_zip(path: Path) -> None:
 
 def config_of(job: list[str]) -> list[str]:
     words = [part for word in job for part in (word.split("=", 1) if word.startswith("--config=") else [word])]
-    return [
-        value for flag, value in zip(words, words[1:], strict=False) if flag == "--config" and os.path.isfile(value)
-    ]
+    return [value for flag, value in itertools.pairwise(words) if flag == "--config" and os.path.isfile(value)]
 
 
 def submit(jobs: Path, arguments: list[str]) -> int:

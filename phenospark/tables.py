@@ -236,7 +236,10 @@ CHANGES = declare(
     (
         "reason",
         "string",
-        "`new notes`, `notes amended or withdrawn`, `record withdrawn`, `record changed` (when all was read again), `first run`, `new phenotype` or `retrained`",
+        (
+            "`new notes`, `notes amended or withdrawn`, `record withdrawn`, `record changed` (when all was read again),"
+            " `first run`, `new phenotype` or `retrained`"
+        ),
     ),
     ("main_concept", "string", "The concept that adds most to the score, or did before leaving"),
     ("previous_score", "float", "Null for a new patient or phenotype"),

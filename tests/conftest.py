@@ -64,7 +64,7 @@ def label_options(hospital):
 
 @pytest.fixture(scope="session")
 def labelled(spark, hospital, label_options, tmp_path_factory):
-    """A store in which the hospital has been labelled, evaluated and associated. Tests copy it before they change it."""
+    """A store in which the hospital has been labelled, evaluated and associated. Copy it before changing it."""
     store = tmp_path_factory.mktemp("labelled") / "store"
     ok("label", *label_options, "--store", store)
     ok("evaluate", "--gold", hospital / "gold.parquet", "--store", store)

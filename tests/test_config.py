@@ -12,7 +12,10 @@ def loaded(text, flags=None):
 
 
 def test_a_config_as_people_type_it():
-    text = "\ufeffMethod: Paper\r\nmentions: in\r\nphenotypes:\r\n- {name: NO, seeds: 007}\r\ncalibrated:\r\n  cutoff: 0,5\r\n  Subtypes: no\r\ninput:\r\n"
+    text = (
+        "\ufeffMethod: Paper\r\nmentions: in\r\nphenotypes:\r\n- {name: NO, seeds: 007}\r\ncalibrated:\r\n  cutoff:"
+        " 0,5\r\n  Subtypes: no\r\ninput:\r\n"
+    )
     settings = loaded(text)
     assert (settings.method, settings.mentions, settings.calibrated.cutoff, settings.calibrated.subtypes) == (
         "paper",

@@ -92,7 +92,7 @@ def count_pairs(corpus: Corpus, selection: Selection) -> Counts:
         for bucket, parcels in by_bucket(parcels_in(batches)):
             if bucket == SHARED:
                 parts = zip(*(parcel.unpack() for parcel in parcels), strict=True)
-                yield bucket, [sum(table["n"].to_numpy() for table in tables) for tables in parts]
+                yield bucket, [np.sum([table["n"].to_numpy() for table in tables], axis=0) for tables in parts]
             else:
                 total = reduce(lambda a, b: a + b, (_matrix(parcel.table(), size) for parcel in parcels)).tocoo()
                 yield bucket, [array[total.data >= minimum] for array in (total.row, total.col, total.data)]
@@ -122,7 +122,8 @@ def count_pairs(corpus: Corpus, selection: Selection) -> Counts:
 
 def _gram(presences: Iterable[sparse.csr_array], size: int) -> sparse.csr_array:
     """The upper triangle of X'X."""
-    total, held = sparse.csr_array((size, size), dtype=np.int64), []
+    total = sparse.csr_array((size, size), dtype=np.int64)
+    held: list[sparse.csr_array] = []
 
     def product() -> sparse.csr_array:
         stacked = sparse.vstack(held, format="csr")
@@ -146,7 +147,7 @@ def _matrix(triplets: pa.Table, size: int) -> sparse.csr_array:
 
 
 def count_jointly(corpus: Corpus, selection: Selection, groups: np.ndarray) -> np.ndarray:
-    """For each row of mediators (-1 for none), source and target: a 2x2 table per state of the mediators and note band."""
+    """Per row of mediators (-1 for none), source and target: a 2x2 table for each mediator state and note band."""
     needed, local = np.unique(groups, return_inverse=True)
     local = local.reshape(groups.shape)
 
@@ -161,7 +162,7 @@ def count_jointly(corpus: Corpus, selection: Selection, groups: np.ndarray) -> n
                 )
         return total
 
-    return sum(part.astype(np.int64) for part in corpus.fold(kernel)).reshape(len(groups), -1, 2, 2)
+    return np.sum(corpus.fold(kernel), axis=0, dtype=np.int64).reshape(len(groups), -1, 2, 2)
 
 
 def joint_counts(present: sparse.sparray, groups: np.ndarray) -> np.ndarray:
@@ -176,7 +177,7 @@ def joint_counts(present: sparse.sparray, groups: np.ndarray) -> np.ndarray:
     counts = np.zeros((2**width, len(groups)), np.int32)
     step = max(1, 16_000 // bits.shape[1])
     for start in range(0, len(groups), step):
-        rows, subsets = slice(start, start + step), {}
+        rows, subsets = slice(start, start + step), dict[int, np.ndarray]()
         for subset in range(1, 2**width):
             low = subset & -subset
             subsets[subset] = (

@@ -64,7 +64,10 @@ class Network:
         else:
             mi = mediation.strengths(self.counts, None, "mi")
             judged, mediators = _with_legs(
-                pairs, lambda some: mediation.conditional_mediators(self.counts, mi, *some.T, settings.max_mediators)
+                pairs,
+                lambda some: mediation.conditional_mediators(
+                    self.counts, mi, some[:, 0], some[:, 1], settings.max_mediators
+                ),
             )
             triangle = self._triangle(pairs, by_paper(pairs)[:, 0])
             verdicts, information, left = self._conditioned(judged, mediators)
@@ -72,7 +75,7 @@ class Network:
 
         indirect = verdicts == "indirect"
         through = dict(zip(map(tuple, judged[indirect].tolist()), mediators[indirect, 0].tolist(), strict=True))
-        paths = [mediation.chain(*pair, through) if tuple(pair) in through else None for pair in pairs.tolist()]
+        paths = [mediation.chain(a, b, through) if (a, b) in through else None for a, b in pairs.tolist()]
         columns |= triangle | {
             "verdict": verdicts,
             "mediator": mediators[:, 0],
@@ -80,7 +83,7 @@ class Network:
             "target": pairs[:, 1],
         }
         columns = {name: values[: len(pairs)] for name, values in columns.items()} | self._measures(pairs)
-        lists = {
+        lists: dict[str, list] = {
             "path": paths,
             "mediators": [[m for m in row if m != NONE] for row in mediators[: len(pairs)].tolist()],
         }

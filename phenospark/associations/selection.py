@@ -43,14 +43,15 @@ class Selection:
         for (name, types), members in zip(settings.entities.items(), membership, strict=True):
             if not members.any() and any(name in kind for kind in settings.kinds):
                 raise InputError(
-                    f"no concept is a {name} ({', '.join(types)}): choose other --pairs, set associations.types, or give "
-                    "semantic types, in the mentions or as MRSTY.RRF in --knowledge"
+                    f"no concept is a {name} ({', '.join(types)}): choose other --pairs, set associations.types, or"
+                    " give semantic types, in the mentions or as MRSTY.RRF in --knowledge"
                 )
         cuis, typed = whole(concepts["cui"]), membership.any(axis=0)
         tested = typed & (concepts["mentions"].to_numpy() >= settings.min_count)
         if tested.sum() > MAX_CONCEPTS:
             raise InputError(
-                f"{tested.sum():,} concepts are selected, over the limit of {MAX_CONCEPTS:,}: raise associations.min_count"
+                f"{tested.sum():,} concepts are selected, over the limit of {MAX_CONCEPTS:,}: raise"
+                " associations.min_count"
             )
         others = np.flatnonzero(~typed)
         padding = others[np.argsort(-concepts["patients"].to_numpy()[others], kind="stable")[:PADDING]]
@@ -88,7 +89,7 @@ class Selection:
         )
 
     def apply(self, block: Block) -> tuple[Block, np.ndarray, np.ndarray]:
-        """The mentions that count, each one's column, and entities by filters: the mentions removed, then those left."""
+        """The mentions that count, their columns, and per entity the mentions that each filter removed and left."""
         column = positions(block.concepts, self.columns)
         membership = np.c_[self.typed_membership, np.zeros(len(self.typed_membership), bool)]
         membership = membership[:, positions(block.concepts, self.typed)]

@@ -87,7 +87,7 @@ def disproportionality(cells: np.ndarray, confidence: float) -> dict[str, np.nda
         "prr": (a / (a + b) / (c / (c + d)), 1 / a - 1 / (a + b) + 1 / c - 1 / (c + d)),
         "ror": (a * d / (b * c), 1 / a + 1 / b + 1 / c + 1 / d),
     }
-    measures = {}
+    measures: dict[str, np.ndarray] = {}
     for name, (ratio, variance) in ratios.items():
         factor = np.exp(z * np.sqrt(variance))
         measures |= {name: ratio, f"{name}_low": ratio / factor, f"{name}_high": ratio * factor}

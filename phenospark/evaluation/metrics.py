@@ -45,22 +45,22 @@ def measure(cases: np.ndarray, others: np.ndarray, labelled: np.ndarray) -> dict
     )
 
 
-def score_groups(scores: np.ndarray, labels: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, ...]:
+def score_groups(
+    scores: np.ndarray, labels: np.ndarray, truth: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     order = np.lexsort((~labels, -scores))
     starts = np.flatnonzero(changes(scores[order], labels[order]))
     cases, others = (np.add.reduceat(side[order], starts, dtype=float) for side in (truth, ~truth))
     return cases, others, labels[order][starts].astype(float)
 
 
-def with_draws(
-    cases: np.ndarray, others: np.ndarray, labelled: np.ndarray, rng: np.random.Generator
-) -> dict[str, np.ndarray]:
-    """Each metric's estimate, followed by its bootstrap draws. Resampling patients is a multinomial draw on the groups."""
+def with_draws(cases: np.ndarray, others: np.ndarray, labelled: np.ndarray, rng: np.random.Generator) -> dict[str, Any]:
+    """Each metric's estimate, then its bootstrap draws. Resampling patients is a multinomial draw on the groups."""
     estimate = measure(cases, others, labelled)
     starts = np.flatnonzero(changes(np.arange(len(cases)) * MAX_GROUPS // len(cases), labelled))
     cells = np.r_[np.add.reduceat(cases, starts), np.add.reduceat(others, starts)]
     drawn = rng.multinomial(int(cells.sum()), cells / cells.sum(), DRAWS).astype(float)
-    draws = measure(*np.split(drawn, 2, axis=1), labelled[starts])
+    draws = measure(drawn[:, : len(starts)], drawn[:, len(starts) :], labelled[starts])
     return {name: np.r_[estimate[name], draws[name]] for name in estimate}
 
 

@@ -49,7 +49,7 @@ def fit_phenorm(named: np.ndarray, notes: np.ndarray, features: np.ndarray) -> t
 
 
 def _regression_mixture(y: np.ndarray, use: np.ndarray, counts: np.ndarray, poisson: bool) -> list[float]:
-    """Two components whose means share a slope on `use`: the upper share, both intercepts, the slope and the variance."""
+    """Two components that share a slope on `use`: the upper share, both intercepts, the slope and the variance."""
     upper = np.where(y > np.average(y, weights=counts), 0.9, 0.1)
     design = np.c_[np.repeat(np.eye(2), len(y), axis=0), np.tile(use - use.mean(), 2)]
     both, beta = np.tile(y, 2), np.r_[np.full(2, np.log(y.mean())), 0]

@@ -119,7 +119,7 @@ def label_rows(rows: pa.Table, model: Model, wanted: np.ndarray | slice = slice(
     for start in range(0, len(rows), step):
         part = rows.slice(start, step)
         scores = score_matrix(part)
-        patient, phenotype = (index[:, wanted].ravel() for index in np.indices(scores.shape))
+        patient, phenotype = np.indices(scores.shape)[:, :, wanted].reshape(2, -1)
         columns = {"patient_id": part["patient_id"].take(patient), "phenotype": model.names.take(phenotype)}
         values = {"score": scores[patient, phenotype], "label": labels(scores, model)[patient, phenotype]}
         yield LABELS.build(columns | values | {"probability": probabilities(values["score"], model.method)})

@@ -59,7 +59,8 @@ def subtypes(triples: DataFrame, targets: list[Target]) -> list[dict[str, int]]:
     """
     curated = triples.where((F.col("predicate") == "ISA") & ~F.coalesce(F.col("source").isin(LITERATURE), F.lit(False)))
     links = both_ways(curated).select("cui", "other", "incoming")
-    children, parents = defaultdict(set), defaultdict(set)
+    children: dict[str, set[str]] = defaultdict(set)
+    parents: dict[str, set[str]] = defaultdict(set)
     found = [dict.fromkeys(target.seeds, 0) for target in targets]
     asked: set[str] = set()
     for depth in range(1, MAX_SUBTYPE_DEPTH + 1):

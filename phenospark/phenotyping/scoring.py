@@ -37,7 +37,7 @@ def scorers(block: Block, model: Model, history: bool = False, cells: int = SCOR
 
 @dataclass(frozen=True)
 class Scorer:
-    """A score is a starting point, plus the concepts' linear part, plus, in three baselines, a function of the names."""
+    """A score is a starting point, the concepts' linear part and, in three baselines, a function of the names."""
 
     bags: Bags
     model: Model

@@ -35,7 +35,7 @@ def elemental_vectors(cuis: list[str], settings: VectorSettings, random_seed: in
         for taken in np.sort(places[:, :count], axis=1).T:  # the nth place that is still free
             place += place >= taken
         places[:, count] = place
-    signs = np.tile(np.float32([1, -1]), places.size // 2)
+    signs = np.tile(np.array([1, -1], np.float32), places.size // 2)
     starts = np.arange(0, places.size + 1, settings.nonzeros, dtype=np.int32)
     return sparse.csr_array((signs, places.ravel(), starts), (len(cuis), settings.dimensions))
 

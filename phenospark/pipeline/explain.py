@@ -35,9 +35,11 @@ def explain(settings: Settings, patient: str, phenotypes: Sequence[str] = (), to
             "parts": parts[row["phenotype"]].to_pylist(),
             "excluded": reasons.get(row["phenotype"]),
         }
-        for row in pa.concat_tables(label_rows(results.scores, model))
-        .sort_by([("label", "descending"), ("score", "descending")])
-        .to_pylist()
+        for row in (
+            pa.concat_tables(label_rows(results.scores, model))
+            .sort_by([("label", "descending"), ("score", "descending")])
+            .to_pylist()
+        )
         if len(cutoffs) <= MAX_WITHOUT_EVIDENCE or len(parts[row["phenotype"]]) > 1 or row["phenotype"] in reasons
     ]
     lines = []
@@ -48,7 +50,10 @@ def explain(settings: Settings, patient: str, phenotypes: Sequence[str] = (), to
             [f"{p['contribution']:+.3f}", p["cui"] or "", p["name"], " ".join((p["note_ids"] or [])[:5])]
             for p in one["parts"]
         ]
-        headline = f"{one['phenotype']}: {'in' if one['label'] else 'not in'} the cohort{why}; score {one['score']:.3f}, cutoff {one['cutoff']:.3f}{chance}"
+        headline = (
+            f"{one['phenotype']}: {'in' if one['label'] else 'not in'} the cohort{why}; score {one['score']:.3f},"
+            f" cutoff {one['cutoff']:.3f}{chance}"
+        )
         lines += [headline, aligned(["adds", "concept", "name", "notes"], rows, most=None), ""]
     if to:
         write_file(to, waterfall_page(patient, explained).encode())

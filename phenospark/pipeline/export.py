@@ -31,8 +31,15 @@ COMPUTED_FROM = {
     "rejects": "records",
     "omop_cohort": "changes",
 }
-MADE_BY = {"changes": "nightly", "omop_cohort": "nightly", "metrics": "evaluate", "curves": "evaluate", "review": "sample",
-           "associations": "associate", "attrition": "associate"}  # fmt: skip
+MADE_BY = {
+    "changes": "nightly",
+    "omop_cohort": "nightly",
+    "metrics": "evaluate",
+    "curves": "evaluate",
+    "review": "sample",
+    "associations": "associate",
+    "attrition": "associate",
+}
 
 
 def export(settings: Settings, name: str, to: str, phenotypes: Sequence[str] = ()) -> list[str]:

@@ -21,7 +21,7 @@ def runs(settings: Settings, rollback: str | None = None, accept: str | None = N
     if not store.runs():
         raise InputError(f"{store.root} holds no runs")
 
-    rows = []
+    rows: list[list[object]] = []
     for run in sorted(store.runs(), key=lambda run: (run[:15], published.index(run) if run in published else head)):
         if not store.finished(run):
             rows += [] if run in published else [[run, None, None, None, "unfinished", ""]]
@@ -69,5 +69,6 @@ def prune(settings: Settings) -> list[str]:
     store.current()
     removed = store.prune(settings.nightly.keep_runs)
     return [
-        f"removed {len(removed):,} runs; kept the latest {settings.nightly.keep_runs:,} published ones, and every table that they need"
+        f"removed {len(removed):,} runs; kept the latest {settings.nightly.keep_runs:,} published ones, and every table"
+        " that they need"
     ]

@@ -36,7 +36,10 @@ def replace_cohorts(settings: Settings, stored: Stored, location: str) -> list[s
     staging, columns = f"{table}_{uuid.uuid4().hex[:8]}", ", ".join(OMOP_COHORT.names)
     ids = ", ".join(str(int(number)) for number in facts["cohort_ids"].values())
     # Spark quotes the columns that it creates, and the statements below must work in every dialect's letter case.
-    create = "CREATE TABLE {} (cohort_definition_id INTEGER, subject_id BIGINT, cohort_start_date DATE, cohort_end_date DATE)"
+    create = (
+        "CREATE TABLE {} (cohort_definition_id INTEGER, subject_id BIGINT, cohort_start_date DATE, cohort_end_date"
+        " DATE)"
+    )
     try:
         connection, exists = _connect(spark, options)
         try:

@@ -40,7 +40,9 @@ def report(settings: Settings, to: str) -> list[str]:
             optional("cohort_metrics", "curves"),
             optional("review_metrics", "metrics"),
         )
-        views = CohortViews(cohorts.model, *map(cohorts.table, ("tallies", "history", "concepts")), *gold)
+        views = CohortViews(
+            cohorts.model, cohorts.table("tallies"), cohorts.table("history"), cohorts.table("concepts"), *gold
+        )
         phenotypes, as_of = views.views(), cohorts.section.facts.get("as_of")
         patients = about(total(views.counts, phenotypes[0]["name"], "patients"))
         facts |= {"patients": patients, "method": cohorts.model.method, "as_of": f" as of {as_of}" if as_of else ""}

@@ -97,7 +97,7 @@ class Run(Workspace):
     def publish(
         self, sections: dict[str, Section], needs: Iterable[str] = (), failed_checks: Iterable[str] = ()
     ) -> Manifest:
-        """`needs` are the sections that this run built on: if another run has replaced one meanwhile, this one yields."""
+        """`needs` are the sections that this run built on: if another run has since replaced one, this one yields."""
         head, parent = self.head, self.parent
         while True:
             manifest = self._manifest(parent, sections, list(failed_checks))

@@ -64,7 +64,8 @@ def sample(settings: Settings, to: str, size: int = 100, phenotypes: Sequence[st
             run.publish({"review": run.section()}, ["review"])
         write_file(to, content)
     return [
-        f"{len(rows):,} charts in {to}. Fill in verdict with yes, no or unsure, then: phenospark evaluate --gold {to} --store {run.store.root}"
+        f"{len(rows):,} charts in {to}. Fill in verdict with yes, no or unsure, then: phenospark evaluate --gold {to}"
+        f" --store {run.store.root}"
     ]
 
 

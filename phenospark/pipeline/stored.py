@@ -51,7 +51,8 @@ class Stored:
         numbers = positions(strings(names), self.model.names)
         if (numbers < 0).any():
             raise InputError(
-                f"the store has no phenotype {names[numbers.argmin()]}; it has {', '.join(self.model.names[:20].to_pylist())}"
+                f"the store has no phenotype {names[numbers.argmin()]}; it has"
+                f" {', '.join(self.model.names[:20].to_pylist())}"
             )
         return np.unique(numbers) if names else np.arange(len(self.model.names))
 

@@ -26,7 +26,7 @@ class StoredStages(Stages):
             )
             run.settings = replace(
                 run.settings, vectors=VectorSettings(**fitted["vectors"]), random_seed=fitted["random_seed"], **own
-            )  # type: ignore[arg-type]
+            )
 
     @cached_property
     def records_key(self) -> str | None:

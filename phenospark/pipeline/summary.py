@@ -70,7 +70,7 @@ def cohort_summary(model: Model, tallies: pa.Table, with_changes: bool) -> list[
         if with_changes:
             row |= {change: round(counts[name, "change"].get(change, 0)) for change in ("entered", "left")}
         rows.append(row | {"status": status})
-    header = list(max(rows, key=len))
+    header = list(dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row))
     patients = total(counts, model.names[0].as_py(), "patients")
     return [
         f"{patients:,} patients, method {model.method}",

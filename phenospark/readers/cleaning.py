@@ -66,7 +66,9 @@ class Cleaner:
             "cui": cuis.take(term[rows]),
         }
         position = given["position"].to_numpy() if "position" in given else None
-        block = Block(notes, cuis, contexts, *(codes.astype(np.int32) for codes in (note, term, context)), position)
+        block = Block(
+            notes, cuis, contexts, note.astype(np.int32), term.astype(np.int32), context.astype(np.int32), position
+        )
         terms = pa.table(
             {
                 "cui": cuis,

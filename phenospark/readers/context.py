@@ -19,8 +19,8 @@ YES_NO = _words(yes="true, t, yes, y, 1, 1 0, x", no="false, f, no, n, 0, 0 0")
 NEGATED = YES_NO | _words(
     yes="negated, negative, neg, absent, denied", no="affirmed, positive, pos, present, asserted, not negated"
 )
-RELATIVES = """family, family member, family history, relative, fh, fhx, mother, father, parent, parents, sister, brother,
-    sibling, siblings, son, daughter, child, grandmother, grandfather, grandparent, aunt, uncle, cousin"""
+RELATIVES = """family, family member, family history, relative, fh, fhx, mother, father, parent, parents, sister,
+    brother, sibling, siblings, son, daughter, child, grandmother, grandfather, grandparent, aunt, uncle, cousin"""
 EXPERIENCER = _words(
     patient="patient, self, pt",
     family=RELATIVES,

@@ -56,14 +56,20 @@ def _items(node: Any, *names: str) -> list[Any]:
     return [] if found is None else list(found)
 
 
+def _span(piece: Any) -> str:
+    return f"{_text(piece, 'StartPos')}/{_text(piece, 'Length', 'SpanLen')}"
+
+
 def _spans(node: Any, *names: str) -> str:
-    return ",".join(f"{_text(p, 'StartPos')}/{_text(p, 'Length', 'SpanLen')}" for p in _items(node, *names))
+    return ",".join(map(_span, _items(node, *names)))
 
 
 def _document(source: Source, document: Any, line: int) -> Iterator[Mention]:
     if _child(document, "Utterances") is None:
         raise source.error("a document has no Utterances, so its layout is not understood", line)
-    negations = {_spans(negation, "NegConcPIs", "NCSpans") for negation in _items(document, "Negations")}
+    # Before 2009 V2 a candidate has no flag, and only this list says which spans are negated.
+    listed = document.iterfind("Negations//*[StartPos]") if isinstance(document, Element) else []
+    negations = {_span(piece) for piece in listed}
     for utterance in _items(document, "Utterances"):
         note = note_id(_text(utterance, "PMID"), source.file.path)
         best: dict[tuple[str, str], Mention] = {}  # the mappings of a phrase repeat the concepts that they share
@@ -80,7 +86,7 @@ def _document(source: Source, document: Any, line: int) -> Iterator[Mention]:
                 types = ",".join(_text(one) or "" for one in _items(candidate, "SemTypes", "STs"))
                 flag = _text(candidate, "Negated")
                 assessed = flag is not None and NEGATABLE.intersection(types_in(types))
-                negated = True if flag == "1" or (flag is None and spans in negations) else False if assessed else None
+                negated = True if flag == "1" or (flag is None and negations.issuperset(spans.split(","))) else False if assessed else None
                 score = abs(float(_text(candidate, "CandidateScore", "NegScore") or "nan")) / 1000
                 if (cui, spans) not in best or score > (best[cui, spans].score or 0):
                     name = _text(candidate, "CandidatePreferred", "UMLSPreferred")

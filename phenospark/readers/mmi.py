@@ -13,6 +13,7 @@ RECORD_START = re.compile(rf"^{START}", re.MULTILINE)
 HEAD = re.compile(r"([^|]*)\|MMI?\|[\d.,E-]+\|(.*?)\|([A-Z][\w:]*\d)\|\[([^\]|]*)\]\|", re.DOTALL)
 SPANS = r"\[?\d+[/:]\d+[\d/:,;^\[\]]*"
 TAIL = re.compile(rf'["\]\d]\|(?:[^|"\n]*\|)?({SPANS}(?:\|{SPANS})*)(\|[^|\n]*\|?)?\r?$', re.MULTILINE)
+BEFORE_2016 = str.maketrans(":^|", "/,;")  # how positions were written then
 TRIGGER_FLAG = re.compile(r'"-[^"|]{0,12}?-([01])(?=,"|\]?$)')
 # MetaMap looks for negation only in these types, so its 0 on any other means "not assessed".
 NEGATABLE = set(types_in("acab,anab,biof,cgab,comd,dsyn,emod,fndg,inpo,lbtr,menp,mobd,neop,patf,phsf,sosy"))
@@ -52,10 +53,7 @@ def _mentions(record: str, line: int, path: str) -> list[Mention] | None:
     if not tail or (tail[2] is None and "|MMI|" in head[0] and not record.endswith("\n")):
         return None
     triggers = record[head.end() : tail.start() + 1]
-    if ":" in tail[1]:  # before 2016
-        groups = re.split(r"[;|]", tail[1].replace(":", "/").replace("^", ","))
-    else:
-        groups = tail[1].split(";")
+    groups = (tail[1].translate(BEFORE_2016) if ":" in tail[1] else tail[1]).split(";")
     flags = TRIGGER_FLAG.findall(triggers) or [""] * len(groups)
     if len(flags) != len(groups):
         if len(set(flags)) > 1:

@@ -7,16 +7,48 @@ import pyarrow.compute as pc
 
 from phenospark.arrays import per_value
 
-SYMMETRIC = {"RO", "RQ", "SY", "RL", "SIB", "COEXISTS_WITH", "ASSOCIATED_WITH", "INTERACTS_WITH", "COMPARED_WITH",
-             "SAME_AS", "RELATED_TO", "CO_OCCURS_WITH", "CLINICALLY_ASSOCIATED_WITH", "SSC"}  # fmt: skip
-SAME = {"IS_A": "ISA", "CHD": "ISA", "SUBCLASS_OF": "ISA", "MAY_TREAT": "TREATS", "MAY_PREVENT": "PREVENTS",
-        "MAY_DIAGNOSE": "DIAGNOSES"}  # fmt: skip
+SYMMETRIC = {
+    "RO",
+    "RQ",
+    "SY",
+    "RL",
+    "SIB",
+    "COEXISTS_WITH",
+    "ASSOCIATED_WITH",
+    "INTERACTS_WITH",
+    "COMPARED_WITH",
+    "SAME_AS",
+    "RELATED_TO",
+    "CO_OCCURS_WITH",
+    "CLINICALLY_ASSOCIATED_WITH",
+    "SSC",
+}
+SAME = {
+    "IS_A": "ISA",
+    "CHD": "ISA",
+    "SUBCLASS_OF": "ISA",
+    "MAY_TREAT": "TREATS",
+    "MAY_PREVENT": "PREVENTS",
+    "MAY_DIAGNOSE": "DIAGNOSES",
+}
 INVERSES = {
-    "PAR": "ISA", "RB": "RN", "QB": "AQ", "INVERSE_IS_A": "ISA", "MAY_BE_TREATED_BY": "TREATS", "TREATED_BY": "TREATS",
-    "MAY_BE_PREVENTED_BY": "PREVENTS", "MAY_BE_DIAGNOSED_BY": "DIAGNOSES", "DIAGNOSED_BY": "DIAGNOSES",
-    "INDUCED_BY": "INDUCES", "CAUSED_BY": "CAUSES", "MAPPED_FROM": "MAPPED_TO", "CLASSIFIES": "CLASSIFIED_AS",
-    "DUE_TO": "CAUSE_OF", "DISEASE_HAS_FINDING": "IS_FINDING_OF_DISEASE", "DISEASE_MAY_HAVE_FINDING": "MAY_BE_FINDING_OF_DISEASE",
-}  # fmt: skip
+    "PAR": "ISA",
+    "RB": "RN",
+    "QB": "AQ",
+    "INVERSE_IS_A": "ISA",
+    "MAY_BE_TREATED_BY": "TREATS",
+    "TREATED_BY": "TREATS",
+    "MAY_BE_PREVENTED_BY": "PREVENTS",
+    "MAY_BE_DIAGNOSED_BY": "DIAGNOSES",
+    "DIAGNOSED_BY": "DIAGNOSES",
+    "INDUCED_BY": "INDUCES",
+    "CAUSED_BY": "CAUSES",
+    "MAPPED_FROM": "MAPPED_TO",
+    "CLASSIFIES": "CLASSIFIED_AS",
+    "DUE_TO": "CAUSE_OF",
+    "DISEASE_HAS_FINDING": "IS_FINDING_OF_DISEASE",
+    "DISEASE_MAY_HAVE_FINDING": "MAY_BE_FINDING_OF_DISEASE",
+}
 LITERATURE = ["SemMedDB", "SemRep"]
 _READING = pa.struct([("predicate", pa.string()), ("flip", pa.bool_()), ("symmetric", pa.bool_())])
 

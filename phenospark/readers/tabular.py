@@ -3,7 +3,7 @@
 import csv
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
@@ -32,7 +32,7 @@ def squeezed(name: str) -> str:
 class Layout:
     """The columns that a reader wants, each with the other names that it goes by."""
 
-    columns: dict[str, Sequence[str]]
+    columns: Mapping[str, Sequence[str]]
     required: Sequence[str]
     renamed: dict[str, str] = field(default_factory=dict)  # the user's own mapping: these must all be there
     bare_quotes: bool = False  # in its tab-separated form, a quote is only a character

@@ -26,9 +26,21 @@ PLACES = {
 USED_NAME = re.compile(r"(?i)(MRREL|MRCONSO|MRSTY|MRCUI)[^/]*\.RRF(\.gz)?$")
 # The vocabularies of OMOP's CONCEPT table, under their names in MRCONSO.
 OMOP_VOCABULARIES = {
-    "SNOMED": "SNOMEDCT_US", "RxNorm": "RXNORM", "LOINC": "LNC", "ICD10CM": "ICD10CM", "ICD10": "ICD10", "ICD9CM": "ICD9CM",
-    "ICD10PCS": "ICD10PCS", "MeSH": "MSH", "MedDRA": "MDR", "CPT4": "CPT", "HCPCS": "HCPCS", "ATC": "ATC", "NCIt": "NCI", "HPO": "HPO",
-}  # fmt: skip
+    "SNOMED": "SNOMEDCT_US",
+    "RxNorm": "RXNORM",
+    "LOINC": "LNC",
+    "ICD10CM": "ICD10CM",
+    "ICD10": "ICD10",
+    "ICD9CM": "ICD9CM",
+    "ICD10PCS": "ICD10PCS",
+    "MeSH": "MSH",
+    "MedDRA": "MDR",
+    "CPT4": "CPT",
+    "HCPCS": "HCPCS",
+    "ATC": "ATC",
+    "NCIt": "NCI",
+    "HPO": "HPO",
+}
 
 
 def without_companions(files: list[FileInfo], folder: str) -> list[FileInfo]:

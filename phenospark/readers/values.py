@@ -54,7 +54,8 @@ def problems_where(rows: np.ndarray, reason: str) -> pa.Array:
 def converted(columns: list[pa.Array], convert: Callable[..., Any], to: pa.DataType) -> tuple[pa.Array, pa.Array]:
     """Call `convert` once per distinct combination of values."""
     codes, rows = factorize(columns)
-    values, problems = [], []
+    values: list[Any] = []
+    problems: list[str | None] = []
     for given in zip(*(column.take(rows).to_pylist() for column in columns), strict=True):
         try:
             values.append(convert(*given))

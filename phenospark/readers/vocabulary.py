@@ -76,7 +76,8 @@ def _lowest(pairs: DataFrame) -> dict[str, str]:
 def described(counts: pa.Table, given: pa.Table, lens: Lens, knowledge: Knowledge | None) -> pa.Table:
     """The `concepts` table, from the census and the names and types that came with the mentions."""
     names: dict[str, str] = {}
-    types, known_types = defaultdict(set), defaultdict(set)
+    types: dict[str, set[str]] = defaultdict(set)
+    known_types: dict[str, set[str]] = defaultdict(set)
     given = given.sort_by([("name", "descending")])
     rows = zip(
         lens.rename(whole(given["cui"])).to_pylist(),
@@ -97,7 +98,10 @@ def described(counts: pa.Table, given: pa.Table, lens: Lens, knowledge: Knowledg
                 known_types[row["id"]].add(row["value"])
 
     def best_types(cui: str) -> str | None:
-        return ",".join(sorted(set(filter(TUI.fullmatch, types[cui])) or known_types[cui] or types[cui])) or None
+        return (
+            ",".join(sorted({one for one in types[cui] if TUI.fullmatch(one)} or known_types[cui] or types[cui]))
+            or None
+        )
 
     cuis = counts["cui"].to_pylist()
     counts = counts.append_column("name", strings([names.get(cui) for cui in cuis]))

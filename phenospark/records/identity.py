@@ -63,7 +63,7 @@ def _repeats(block: Block, note: np.ndarray, current: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Lens:
-    """How stored blocks are read. A nightly store keeps every delivery, since a withdrawal can bring an old one back."""
+    """How stored blocks are read. A nightly store keeps every delivery: a withdrawal can bring an old one back."""
 
     aliases: dict[str, str] = field(default_factory=dict)
     as_of: date | None = None

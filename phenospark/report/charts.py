@@ -1,7 +1,7 @@
 """Small charts as inline SVG. Every label has a place of its own, so none can overlap another."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from markupsafe import Markup
 
@@ -111,13 +111,13 @@ def _series(points: Points, colour: str, marked: bool) -> Markup:
 
 
 def unit_curves(
-    curves: dict[str, Points], colours: dict[str, str], x_title: str, y_title: str, diagonal: bool = False
+    curves: Mapping[str, Points], colours: dict[str, str], x_title: str, y_title: str, diagonal: bool = False
 ) -> Markup:
     ticks = [(step / 4, f"{step / 4:g}") for step in range(5)]
     parts = _frame(ticks, ticks, x_title, y_title) + [line(_x(0), _y(0), _x(1), _y(1), "cut")] * diagonal
     parts += [
         _series(points, colours[name], diagonal or len(points) < 4)
-        for name, points in reversed(curves.items())
+        for name, points in reversed(list(curves.items()))
         if points
     ]
     return svg(WIDTH, HEIGHT, f"{y_title} against {x_title}", parts)

@@ -19,9 +19,13 @@ Row = dict[str, Any]
 LISTED = 8
 STATUSES = {
     "fitted": "",
-    "diluted": "Most patients with a mention of this disease show no other sign of it, as when family history is not "
-    "marked. A mention with nothing to support it does not qualify.",
-    "too_few_cases": "There are too few cases to learn from, so the cohort is the patients in whom the disease is affirmed.",
+    "diluted": (
+        "Most patients with a mention of this disease show no other sign of it, as when family history is not "
+        "marked. A mention with nothing to support it does not qualify."
+    ),
+    "too_few_cases": (
+        "There are too few cases to learn from, so the cohort is the patients in whom the disease is affirmed."
+    ),
     "no_mentions": "No patient had a mention of this disease when the model was fitted.",
 }
 EXCLUSIONS = {
@@ -60,6 +64,9 @@ class CohortViews:
             if name
         }
 
+    def name_of(self, cui: str) -> str:
+        return self.names.get(cui, cui)
+
     def views(self) -> list[Row]:
         tables = (self.model.nodes, self.model.edges, self.history, self.metrics, self.curves, self.review)
         nodes, edges, history, metrics, curves, review = map(by_phenotype, tables)
@@ -70,7 +77,7 @@ class CohortViews:
         for fit in self.model.phenotypes.to_pylist():
             name = fit["phenotype"]
             picture, drawn = graph_picture(sorted(nodes[name], key=lambda node: -patients[node["cui"]]), edges[name])
-            seeds = [self.names.get(node["cui"], node["cui"]) for node in nodes[name] if node["role"] == "seed"]
+            seeds = [self.name_of(node["cui"]) for node in nodes[name] if node["role"] == "seed"]
             view = {
                 "name": name,
                 "seeds": ", ".join(seeds),
@@ -89,7 +96,8 @@ class CohortViews:
             basis: sorted(counts[name, basis].items(), key=lambda item: (-rounded(item[1]), item[0]))
             for basis in ("named", "unnamed")
         }
-        heights, labels = ({int(step): show(count) for step, count in bins.items()} for show in (rounded, about))
+        heights = {int(step): rounded(count) for step, count in bins.items()}
+        labels = {int(step): about(count) for step, count in bins.items()}
         return {
             "size": about(size),
             "size_key": rounded(size),
@@ -101,13 +109,13 @@ class CohortViews:
             "status": fit["status"].replace("_", " "),
             "caution": STATUSES[fit["status"]],
             "naming_rate": fit["naming_rate"],
-            "histogram": charts.histogram(
-                dict(sorted(heights.items())), labels, fit["cutoff"], bin_width(fit["method"])
-            )
-            if bins
-            else "",
+            "histogram": (
+                charts.histogram(dict(sorted(heights.items())), labels, fit["cutoff"], bin_width(fit["method"]))
+                if bins
+                else ""
+            ),
             "ways_in": {
-                basis: [(self.names.get(cui, cui or "record length"), about(n)) for cui, n in ways[:LISTED]]
+                basis: [(self.name_of(cui) or "record length", about(n)) for cui, n in ways[:LISTED]]
                 for basis, ways in ways_in.items()
             },
             "excluded": [
@@ -121,7 +129,7 @@ class CohortViews:
         )
         return [
             (
-                self.names.get(edge["src"], edge["src"]),
+                self.name_of(edge["src"]),
                 f"{edge['cosine']:.2f}",
                 f"{edge['weight']:.2f}" if edge["kept"] else "left out",
             )
@@ -144,8 +152,10 @@ def _trend(history: list[Row]) -> Row:
 
 def _intervals(metrics: list[Row]) -> dict[str, str]:
     return {
-        row["metric"]: f"{row['value']:.2f}"
-        + ("" if row["value_low"] is None else f" ({row['value_low']:.2f}–{row['value_high']:.2f})")
+        row["metric"]: (
+            f"{row['value']:.2f}"
+            + ("" if row["value_low"] is None else f" ({row['value_low']:.2f}–{row['value_high']:.2f})")
+        )
         for row in metrics
         if row["value"] is not None and row["metric"] not in (*COUNTS, "charts", "without_record")
     }

@@ -40,7 +40,10 @@ def graph_picture(nodes: list[Row], edges: list[Row]) -> tuple[Markup, int]:
         if edge["src"] in at and edge["dst"] in at and edge not in (via.get(edge["src"]), via.get(edge["dst"]))
     ):
         (x1, y1), (x2, y2) = at[edge["src"]], at[edge["dst"]]
-        curve = f"M{x1:.0f} {y1:.0f}C{x1 + width / 2:.0f} {y1:.0f} {x2 + width / 2:.0f} {y2:.0f} {x2 + width / 2:.0f} {y2:.0f}"
+        curve = (
+            f"M{x1:.0f} {y1:.0f}C{x1 + width / 2:.0f} {y1:.0f} {x2 + width / 2:.0f} {y2:.0f} {x2 + width / 2:.0f}"
+            f" {y2:.0f}"
+        )
         parts.append(
             Markup('<path d="{}" class="cross"><title>{} {:.2f}</title></path>').format(
                 curve, edge["relation"], edge["weight"]
@@ -49,7 +52,10 @@ def graph_picture(nodes: list[Row], edges: list[Row]) -> tuple[Markup, int]:
     for cui in (cui for cui in shown if cui in parent):
         (x, y), (end_x, end_y), edge = at[cui], at[parent[cui]], via[cui]
         bend = x + width + LABEL
-        curve = f"M{x + width:.0f} {y:.0f}H{bend:.0f}C{bend + 17:.0f} {y:.0f} {bend + 17:.0f} {end_y:.0f} {end_x:.0f} {end_y:.0f}"
+        curve = (
+            f"M{x + width:.0f} {y:.0f}H{bend:.0f}C{bend + 17:.0f} {y:.0f} {bend + 17:.0f} {end_y:.0f} {end_x:.0f}"
+            f" {end_y:.0f}"
+        )
         parts.append(
             Markup('<path d="{}" class="edge" stroke-width="{:.1f}"/>').format(
                 curve, min(3, 0.8 + abs(edge["weight"]) / 2)

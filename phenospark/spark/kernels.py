@@ -126,7 +126,8 @@ def parallel_map(spark: SparkSession, function: Callable[[T], R], items: Sequenc
 def to_arrow(frame: DataFrame) -> pa.Table:
     """Collect a bounded result."""
     with input_errors():
-        batches = frame._collect_as_arrow()  # Spark 4's toArrow, which 3.5 has only under this name
+        # Spark 4's toArrow, which 3.5 has only under this name.
+        batches = frame._collect_as_arrow()  # type: ignore[operator]
     return pa.Table.from_batches(batches) if batches else to_arrow_schema(frame.schema).empty_table()
 
 

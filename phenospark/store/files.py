@@ -157,10 +157,10 @@ class HadoopFiles:
 
         from phenospark.spark.session import get_session
 
-        self.spark: Any = get_session()
-        self.path = self.spark._jvm.org.apache.hadoop.fs.Path
+        spark: Any = get_session()
+        self.spark, self.path = spark, spark._jvm.org.apache.hadoop.fs.Path
         try:
-            self.hadoop = self.path(uri).getFileSystem(self.spark._jsparkSession.sessionState().newHadoopConf())
+            self.hadoop = self.path(uri).getFileSystem(spark._jsparkSession.sessionState().newHadoopConf())
         except Py4JJavaError as error:
             raise InputError(f"Spark cannot open {uri}: {error.java_exception.getMessage()}") from None
 

@@ -48,7 +48,8 @@ class Manifest:
             name: Section(part["run"], {k: StoredTable(**v) for k, v in part["tables"].items()}, part["facts"])
             for name, part in given["sections"].items()
         }
-        return cls(**given | {"sections": sections})
+        given["sections"] = sections
+        return cls(**given)
 
     def folders(self) -> set[str]:
         return {path for section in self.sections.values() for table in section.tables.values() for path in table.paths}

@@ -131,7 +131,7 @@ def reading(source: Source) -> Iterator[None]:
 
 def find_files(patterns: Iterable[str]) -> list[FileInfo]:
     """Each file once, in path order."""
-    found = {}
+    found: dict[str, FileInfo] = {}
     for pattern in patterns:
         files = file_system(pattern).find(normalised(pattern))
         if not files:

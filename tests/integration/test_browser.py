@@ -9,10 +9,13 @@ pytestmark = pytest.mark.integration
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 BAD_LABELS = """() => [...document.querySelectorAll("svg")].flatMap((svg) => {
   const frame = svg.getBoundingClientRect();
-  const labels = [...svg.querySelectorAll("text")].filter((t) => t.textContent).map((t) => [t.textContent, t.getBoundingClientRect()]);
+  const labels = [...svg.querySelectorAll("text")].filter((t) => t.textContent)
+    .map((t) => [t.textContent, t.getBoundingClientRect()]);
   const meet = (a, b) => a.left < b.right - 1 && b.left < a.right - 1 && a.top < b.bottom - 1 && b.top < a.bottom - 1;
-  const clipped = (a) => a.left < frame.left - 1 || a.right > frame.right + 1 || a.top < frame.top - 1 || a.bottom > frame.bottom + 1;
-  return labels.filter(([, a], i) => clipped(a) || labels.some(([, b], j) => i !== j && meet(a, b))).map(([text]) => text);
+  const clipped = (a) => a.left < frame.left - 1 || a.right > frame.right + 1
+    || a.top < frame.top - 1 || a.bottom > frame.bottom + 1;
+  return labels.filter(([, a], i) => clipped(a) || labels.some(([, b], j) => i !== j && meet(a, b)))
+    .map(([text]) => text);
 })"""
 
 

@@ -1,7 +1,7 @@
 """A standalone master and two workers whose Python has no phenospark, driven through submit.sh."""
 
-import sys
 import subprocess
+import sys
 from contextlib import ExitStack
 from importlib import metadata
 

@@ -49,7 +49,8 @@ def postgres():
 
 def test_omop_from_and_to_postgres(postgres, tmp_path):
     url, sql = postgres
-    sql("""create table note as select n as note_id, n / 2 as person_id, date '2024-05-01' + n as note_date from generate_series(0, 19) n;
+    sql("""create table note as select n as note_id, n / 2 as person_id,
+            date '2024-05-01' + n as note_date from generate_series(0, 19) n;
         create table note_nlp as select n as note_id, 201826 as note_nlp_concept_id, (n < 4)::int::text as term_exists,
             '3' as "offset", 'text' as snippet from generate_series(0, 19) n;
         create table cohort (cohort_definition_id int, subject_id bigint, cohort_start_date date, cohort_end_date date);

@@ -136,7 +136,11 @@ def test_directions_parallel_relations_and_islands():
     cosines = {("S", "A"): 0.5, ("S", "B"): 0.4, ("S", "C"): 0.3, ("C", "D"): 0.9}
     predicates = {("S", "A"): {"COEXISTS_WITH"}, ("S", "B"): {"ISA", "CAUSES"}, ("C", "D"): {"ISA"}}
     draft = filtered_graph(
-        Target("x", "", ["S"], ["T"], frozenset()), dict(S=0, A=1, B=1, C=1, D=2), cosines, predicates, {"T": 0.2}
+        Target("x", "", ["S"], ["T"], frozenset()),
+        {"S": 0, "A": 1, "B": 1, "C": 1, "D": 2},
+        cosines,
+        predicates,
+        {"T": 0.2},
     )
     kept = {(edge["src"], edge["dst"]): (edge["relation"], edge["weight"]) for edge in draft.edges if edge["kept"]}
     assert {pair: edge for pair, edge in kept.items() if edge[0]} == {

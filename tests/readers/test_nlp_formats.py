@@ -1,5 +1,6 @@
 import csv
 import gzip
+import re
 from collections import Counter
 from functools import partial
 
@@ -26,9 +27,17 @@ WRITERS = {
     "note_nlp": writers.note_nlp,
 }
 FACTS = st.lists(
-    st.builds(Fact, st.sampled_from(["C0000001", "C0000002", "C0000003"]), st.integers(1, 999), st.booleans(), st.text('ab é|,-"<&', min_size=1, max_size=8)),
-    min_size=1, max_size=12, unique_by=lambda fact: fact.start,
-)  # fmt: skip
+    st.builds(
+        Fact,
+        st.sampled_from(["C0000001", "C0000002", "C0000003"]),
+        st.integers(1, 999),
+        st.booleans(),
+        st.text('ab é|,-"<&', min_size=1, max_size=8),
+    ),
+    min_size=1,
+    max_size=12,
+    unique_by=lambda fact: fact.start,
+)
 TWO = [Fact("C0000001", 1, False, "fever"), Fact("C0000002", 9, True, "cough")]
 
 
@@ -50,7 +59,10 @@ def test_gzip_and_a_byte_order_mark_change_nothing(name):
     assert (
         found(gzip.compress(content))
         == found(b"\xef\xbb\xbf" + content)
-        == {("C0000001", False): 1, ("C0000002", True): 1}
+        == {
+            ("C0000001", False): 1,
+            ("C0000002", True): 1,
+        }
     )
 
 
@@ -120,6 +132,13 @@ def test_metamap_scores_become_fractions():
     }
 
 
+def test_xml_without_flags_takes_negation_from_its_list():
+    listed = "<Negations><Negation><Spans><Span><StartPos>9</StartPos><SpanLen>5</SpanLen></Span></Spans></Negation>"
+    content = re.sub("<Negated>.</Negated>", "", writers.metamap_xml(TWO))
+    content = content.replace("<MMO>", f"<MMO>{listed}</Negations>")
+    assert found(content) == {("C0000001", None): 1, ("C0000002", True): 1}
+
+
 def test_a_missing_negation_key_is_unknown():
     assert found(writers.lite_json(TWO[:1]).replace('"negated": false,', "")) == {("C0000001", None): 1}
 
@@ -139,7 +158,10 @@ def test_medlee_modifiers(modifiers, expected):
 
 
 def test_a_flat_medlee_table():
-    table = "note_id,code,certainty,status,family,sectname\nn,UMLS:C0000001_a^UMLS:C0000002_b,no,,,report hpi item\nn,C0000003,rule out,history,aunt,\n"
+    table = (
+        "note_id,code,certainty,status,family,sectname\nn,UMLS:C0000001_a^UMLS:C0000002_b,no,,,report hpi"
+        " item\nn,C0000003,rule out,history,aunt,\n"
+    )
     rows = [(m["cui"], m["negated"], m["experiencer"], m["certainty"], m["section"]) for m in read(table)[0]]
     hpi = "history of present illness"
     assert rows == [

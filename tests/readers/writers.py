@@ -77,7 +77,8 @@ def metamap_xml(facts, note="n1"):
         )
         mappings = f"<Mapping><MappingCandidates>{candidate}</MappingCandidates></Mapping>" * 2
         considered = candidate.replace(fact.cui, "C9999999")
-        return f"<Phrase><PhraseText>{escape(fact.words)}</PhraseText><Candidates>{considered}</Candidates><Mappings>{mappings}</Mappings></Phrase>"
+        words = f"<PhraseText>{escape(fact.words)}</PhraseText>"
+        return f"<Phrase>{words}<Candidates>{considered}</Candidates><Mappings>{mappings}</Mappings></Phrase>"
 
     prolog = '<?xml version="1.0"?>\n<!DOCTYPE MMOs SYSTEM "absent.dtd">\n'
     utterance = f"<Utterance><PMID>{note}</PMID><Phrases>{''.join(map(phrase, facts))}</Phrases></Utterance>"
@@ -94,7 +95,10 @@ def medlee(facts, tags=None, section="report hospital course item"):
         body = '<bodyloc v = "chest"><code v = "UMLS:C9999999_chest"></code></bodyloc>'
         return f'<{tag} v = {quoteattr(fact.words)}>{modifiers}{body}<code v = "UMLS:{fact.cui}_name"></code></{tag}>'
 
-    return f'<medlee><section c = "{section}"><structured form = "xml">{"".join(map(finding, facts))}</structured></section></medlee>'
+    return (
+        f'<medlee><section c = "{section}"><structured form ='
+        f' "xml">{"".join(map(finding, facts))}</structured></section></medlee>'
+    )
 
 
 def ctakes(facts, xcas=False):
@@ -115,7 +119,10 @@ def ctakes(facts, xcas=False):
             elements.append(f'<c:DiseaseDisorderMention {common} ontologyConceptArr="{ids[0]} {ids[1]}"/>')
     if xcas:
         return f'<?xml version="1.0"?><CAS version="2">{"".join(elements)}</CAS>'
-    return f'<xmi:XMI xmlns:xmi="http://www.omg.org/XMI" xmlns:c="http:///org/apache/ctakes/x.ecore">{"".join(elements)}</xmi:XMI>'
+    return (
+        '<xmi:XMI xmlns:xmi="http://www.omg.org/XMI"'
+        f' xmlns:c="http:///org/apache/ctakes/x.ecore">{"".join(elements)}</xmi:XMI>'
+    )
 
 
 def note_nlp(facts):

@@ -1,0 +1,52 @@
+"""Synthetic files for the tutorial: `example.py FOLDER` writes them, and `example.py FOLDER SHEET` plays reviewer."""
+
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import openpyxl
+import pyarrow as pa
+
+from phenospark.synthetic import Hospital
+
+HOSPITAL = Hospital(patients=600, diseases=3, concepts=200)
+TYPES = {"T047": "dsyn", "T121": "phsu", "T184": "sosy", "T061": "topp", "T033": "fndg"}
+RELATIONS = {"ISA": "CHD|{}|A2|AUI|isa", "TREATS": "RO|{}|A2|AUI|may_treat"}
+
+
+def cui(concept: str) -> str:
+    return "C9" + concept[2:]
+
+
+def write_inputs(folder: Path) -> None:
+    lines, notes = defaultdict(list), {}
+    for place, row in enumerate(pa.concat_tables(HOSPITAL.mentions()).to_pylist()):
+        note, name = row["note_id"], row["name"]
+        notes[note] = f"{note},{row['patient_id']},{row['note_date']}\n"
+        concept = f"{name}|{cui(row['cui'])}|[{TYPES[row['semantic_type']]}]"
+        trigger = f'["{name}"-tx-1-"{name}"-noun-{row["negated"]:d}]'
+        lines[note].append(f"{note}.txt|MMI|5.18|{concept}|{trigger}|TX|{place}/9|\n")
+    relations = [
+        f"{cui(row['object'])}|A1|AUI|{RELATIONS.get(row['predicate'], 'RO|{}|A2|AUI|').format(cui(row['subject']))}|R1||X|X|||N||\n"
+        for row in HOSPITAL.knowledge().to_pylist()
+    ]
+    files = {f"metamap/{note}.out": rows for note, rows in lines.items()}
+    files |= {"notes.csv": ["note_id,patient_id,note_date\n", *notes.values()], "umls/MRREL.RRF": relations}
+    for name, rows in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text("".join(rows))
+
+
+def review(path: str) -> None:
+    cases = {row["patient_id"] for row in HOSPITAL.gold().to_pylist() if row["label"] and row["phenotype"] == "disease_1"}
+    book = openpyxl.load_workbook(path)
+    for row in list(book.active.rows)[1:]:
+        row[4].value = "yes" if row[1].value in cases else "no"
+    book.save(path)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) > 2:
+        review(sys.argv[2])
+    else:
+        write_inputs(Path(sys.argv[1]))

@@ -1,0 +1,49 @@
+import re
+import shlex
+import subprocess
+import sys
+
+from docs import generate
+from tests.helpers import ROOT, exported, keyed, ok
+
+
+def blocks(page, language):
+    return "".join(re.findall(rf"(?s)```{language}\n(.*?)```", (ROOT / page).read_text()))
+
+
+def run_commands(lines):
+    for program, *arguments in map(shlex.split, lines):
+        if program == "python":
+            subprocess.run([sys.executable, ROOT / arguments[0], *arguments[1:]], check=True)
+        else:
+            ok(*arguments)
+
+
+def test_the_references_are_current():
+    for path, page in generate.pages().items():
+        assert path.read_text() == page, "run `make docs`"
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text()):
+            assert (page.parent / target).exists(), (page.name, target)
+
+
+def test_the_tutorial(spark, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_commands(blocks("docs/tutorial.md", "sh").splitlines())
+    assert keyed(exported("store", "metrics"), "value", ["metric"])["ppv",] > 0.6
+    assert "Estimated from chart review" in (tmp_path / "report.html").read_text()
+
+
+def test_the_demo_the_readme_and_the_python_page(spark, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "report.html" in ok("demo")
+    assert keyed(exported("demo-store", "metrics"), "value", ["method", "metric"])["conditional", "f1"] > 0.9
+    lines = blocks("README.md", "sh").replace("\\\n", "").splitlines()
+    run_commands(line for line in lines if line.startswith("phenospark"))
+    assert (tmp_path / "labels.csv").read_text().count("\n") == 3001
+    names = {}
+    exec(blocks("docs/python.md", "python"), names)
+    assert names["labels"].count() == 3000 and names["network"].edges.count() >= 6
