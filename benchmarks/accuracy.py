@@ -64,7 +64,9 @@ def shown(row: dict | None, interval: bool = False) -> str:
 def synthetic(folder: Path, marked: bool) -> DataSet:
     hospital = Hospital(patients=10_000, mark_experiencer=marked, random_seed=2)  # not the demo's patients
     paths = [folder / f"{name}_{marked}.parquet" for name in ("mentions", "knowledge", "gold")]
-    for path, table in zip(paths, [pa.concat_tables(hospital.mentions()), hospital.knowledge(), hospital.gold()], strict=True):
+    for path, table in zip(
+        paths, [pa.concat_tables(hospital.mentions()), hospital.knowledge(), hospital.gold()], strict=True
+    ):
         pq.write_table(table, path)
     return DataSet(*paths, {"disease_0": [hospital.concept_id(0)]})
 
@@ -84,35 +86,56 @@ def held_out(real: dict[str, DataSet]) -> list[list[str]]:
     seeds, sets = np.array([real[name].seeds[one][0] for name, one in keys]), np.array([name for name, _ in keys])
     left_out = np.array([f1[f1[:, seeds != seed].mean(axis=1).argmax(), column] for column, seed in enumerate(seeds)])
     means = {name: f1[:, sets == name].mean(axis=1) for name in real}
-    return [[name, f"{left_out[sets == name].mean():.3f}", f"{m.min():.3f}", f"{m.max():.3f}"] for name, m in means.items()]
+    return [
+        [name, f"{left_out[sets == name].mean():.3f}", f"{m.min():.3f}", f"{m.max():.3f}"] for name, m in means.items()
+    ]
 
 
 def tables(data: Path, folder: Path) -> dict[str, str]:
     real = {}
     for name in ("eicu", "codiesp"):
         gold = data / name / "gold.csv"
-        real[name] = DataSet(data / name / "mentions.csv.gz", data / "triples_mesh.csv.gz", gold, lists.read_seeds(str(gold)))
-    sets = real | {"synthetic, family history marked": synthetic(folder, True), "synthetic, unmarked": synthetic(folder, False)}
+        real[name] = DataSet(
+            data / name / "mentions.csv.gz", data / "triples_mesh.csv.gz", gold, lists.read_seeds(str(gold))
+        )
+    sets = real | {
+        "synthetic, family history marked": synthetic(folder, True),
+        "synthetic, unmarked": synthetic(folder, False),
+    }
     found = {(name, method): one.measured(method) for name, one in sets.items() for method in METHODS}
     main = [
-        [*key, *(shown(values[MEAN, m], True) for m in HEADLINE), *(shown(values.get((MEAN, m))) for m in ("brier", "calibration_error"))]
+        [
+            *key,
+            *(shown(values[MEAN, m], True) for m in HEADLINE),
+            *(shown(values.get((MEAN, m))) for m in ("brier", "calibration_error")),
+        ]
         for key, values in found.items()
     ]
     each = [
-        [name, phenotype, *(shown(found[name, "calibrated"][phenotype, m]) for m in HEADLINE), shown(found[name, "seed_or_subtype"][phenotype, "f1"])]
+        [
+            name,
+            phenotype,
+            *(shown(found[name, "calibrated"][phenotype, m]) for m in HEADLINE),
+            shown(found[name, "seed_or_subtype"][phenotype, "f1"]),
+        ]
         for name, one in real.items()
         for phenotype in one.seeds
     ]
     ablated = {"nothing": [found[name, "calibrated"] for name in real]}
     ablated |= {"negation": [without_context(one, folder).measured() for one in real.values()]}
     ablated |= {label: [one.measured(**settings) for one in real.values()] for label, settings in WITHOUT.items()}
-    ingredients = [[label, *(" / ".join(shown(one[MEAN, m]) for m in HEADLINE) for one in results)] for label, results in ablated.items()]
+    ingredients = [
+        [label, *(" / ".join(shown(one[MEAN, m]) for m in HEADLINE) for one in results)]
+        for label, results in ablated.items()
+    ]
     return {
         "methods": markdown(["Data", "Method", "AUROC", "AUPRC", "F1", "Brier", "Calibration error"], main),
         "phenotypes": markdown(["Data", "Phenotype", "AUROC", "AUPRC", "F1", "F1 of seed or subtype"], each),
         "ingredients": markdown(["Without", *real], ingredients),
         "held out": markdown(["Data", "F1 when left out", "Worst of the grid", "Best of the grid"], held_out(real)),
-        "associations": markdown(["Data", "Rule", "Pairs with a truth", "Decided", "Right, of those", "F1"], associations_accuracy.rows(data)),
+        "associations": markdown(
+            ["Data", "Rule", "Pairs with a truth", "Decided", "Right, of those", "F1"], associations_accuracy.rows(data)
+        ),
     }
 
 

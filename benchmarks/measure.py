@@ -113,7 +113,7 @@ def _sampled(command: list) -> list[tuple[float, int, int]]:
         while process.poll() is None:
             try:
                 tree = [process, *process.children(recursive=True)]
-                drivers = [p for p in tree if "python" in p.name() and "pyspark.daemon" not in p.cmdline()]
+                drivers = [p for p in tree if "python" in p.name() and "daemon" not in " ".join(p.cmdline())]
                 samples.append(
                     (time.time(), sum(p.memory_info().rss for p in tree), max(p.memory_info().rss for p in drivers))
                 )

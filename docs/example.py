@@ -11,7 +11,8 @@ from phenospark.synthetic import Hospital
 
 HOSPITAL = Hospital(patients=600, diseases=3, concepts=200)
 TYPES = {"T047": "dsyn", "T121": "phsu", "T184": "sosy", "T061": "topp", "T033": "fndg"}
-RELATIONS = {"ISA": "CHD|{}|A2|AUI|isa", "TREATS": "RO|{}|A2|AUI|may_treat"}
+RELATIONS = {"ISA": ("CHD", "isa"), "TREATS": ("RO", "may_treat")}
+MRREL_ROW = "{0}|A1|AUI|{2}|{1}|A2|AUI|{3}|R1||X|X|||N||\n"
 
 
 def cui(concept: str) -> str:
@@ -27,7 +28,7 @@ def write_inputs(folder: Path) -> None:
         trigger = f'["{name}"-tx-1-"{name}"-noun-{row["negated"]:d}]'
         lines[note].append(f"{note}.txt|MMI|5.18|{concept}|{trigger}|TX|{place}/9|\n")
     relations = [
-        f"{cui(row['object'])}|A1|AUI|{RELATIONS.get(row['predicate'], 'RO|{}|A2|AUI|').format(cui(row['subject']))}|R1||X|X|||N||\n"
+        MRREL_ROW.format(cui(row["object"]), cui(row["subject"]), *RELATIONS.get(row["predicate"], ("RO", "")))
         for row in HOSPITAL.knowledge().to_pylist()
     ]
     files = {f"metamap/{note}.out": rows for note, rows in lines.items()}
@@ -38,7 +39,9 @@ def write_inputs(folder: Path) -> None:
 
 
 def review(path: str) -> None:
-    cases = {row["patient_id"] for row in HOSPITAL.gold().to_pylist() if row["label"] and row["phenotype"] == "disease_1"}
+    cases = {
+        row["patient_id"] for row in HOSPITAL.gold().to_pylist() if row["label"] and row["phenotype"] == "disease_1"
+    }
     book = openpyxl.load_workbook(path)
     for row in list(book.active.rows)[1:]:
         row[4].value = "yes" if row[1].value in cases else "no"

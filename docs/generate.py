@@ -19,7 +19,9 @@ def markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 def fill(page: str, parts: dict[str, str]) -> str:
     """Replace what stands between <!-- NAME --> and <!-- end -->."""
-    return re.sub(r"(?s)<!-- ([\w ]+) -->\n.*?<!-- end -->", lambda m: f"<!-- {m[1]} -->\n{parts[m[1]]}\n<!-- end -->", page)
+    return re.sub(
+        r"(?s)<!-- ([\w ]+) -->\n.*?<!-- end -->", lambda m: f"<!-- {m[1]} -->\n{parts[m[1]]}\n<!-- end -->", page
+    )
 
 
 def tables() -> Iterator[str]:
@@ -41,7 +43,9 @@ def settings(title: str, kind: type) -> Iterator[str]:
     rows = []
     for field in (field for field in dataclasses.fields(kind) if field.metadata):
         default = field.default_factory() if callable(field.default_factory) else field.default
-        literals = [one for one in (field.type, *typing.get_args(field.type)) if typing.get_origin(one) is typing.Literal]
+        literals = [
+            one for one in (field.type, *typing.get_args(field.type)) if typing.get_origin(one) is typing.Literal
+        ]
         choices = "".join(". One of " + ", ".join(f"`{word}`" for word in typing.get_args(one)) for one in literals)
         value = "required" if default is dataclasses.MISSING else f"`{shown(default)}`"
         rows.append([f"`{field.name}`", value, field.metadata["description"] + choices])

@@ -123,6 +123,7 @@ def _sum_by(tables: list[pa.Table], keys: list[str]) -> pa.Table:
     joined = pa.concat_tables(tables)
     values = [name for name in joined.column_names if name not in keys]
     summed = joined.group_by(keys, use_threads=False).aggregate([(name, "sum") for name in values])
+    summed = summed.combine_chunks()  # its chunks are slices, each of which would be pickled with the whole
     return summed.rename_columns({f"{name}_sum": name for name in values}).select(joined.column_names)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from phenospark.arrays import changes, strings, sum_by, whole
+from phenospark.arrays import changes, positions, strings, sum_by, whole
 from phenospark.phenotyping.model import Model
 from phenospark.phenotyping.scoring import SCORE_CELLS, Scorer, labels, probabilities, scorers
 from phenospark.records.block import Block
@@ -46,6 +46,12 @@ class Results(NamedTuple):
     def unpack(cls, parcels: list[Parcel], model: Model) -> "Results":
         empty = cls.concat([], model)
         return cls(*(pa.concat_tables([table, *tables_of(parcels, kind)]) for kind, table in empty._asdict().items()))
+
+    def split(self, patients: pa.Array) -> tuple["Results", "Results"]:
+        """Those of everyone else, and those of these patients."""
+        theirs = [positions(table["patient_id"], patients) >= 0 for table in self]
+        parts = [(table.filter(~rows), table.filter(rows)) for table, rows in zip(self, theirs, strict=True)]
+        return Results(*(part[0] for part in parts)), Results(*(part[1] for part in parts))
 
     def rebucketed(self, buckets: int, model: Model) -> Iterator[Parcel]:
         homes = [bucket_of(table["patient_id"], buckets) for table in self]

@@ -13,6 +13,7 @@ from phenospark.phenotyping.vectors import unit
 from phenospark.spark import kernels
 
 PRECISION = 1_000_000  # cosines are compared to six places, and ties go to the lower id, so no order is left to chance
+FILTERED_READ = 200  # so few vectors are worth asking Parquet for by id
 BLOCK_ROWS = 4096
 QUERY_ROWS = 1024
 QUERIES_PER_JOB = 32_768
@@ -59,7 +60,10 @@ class Space:
                 total[used] += part[used] @ vectors
             return None if total is None else (np.flatnonzero(total.any(axis=1)), total[total.any(axis=1)])
 
-        parts = [part for part in kernels.fold(self.vectors, partial_sums) if part]
+        wanted = self.vectors
+        if 0 < known.sum() <= FILTERED_READ:
+            wanted = wanted.where(wanted["cui"].isin(cuis.filter(known).to_pylist()))
+        parts = [part for part in kernels.fold(wanted, partial_sums) if part]
         total = np.zeros((len(mixtures), parts[0][1].shape[1]))
         for used, sums in parts:
             total[used] += sums

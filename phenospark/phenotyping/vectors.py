@@ -18,7 +18,8 @@ from phenospark.records.parcels import Parcel, by_bucket, parcels_in
 from phenospark.spark import kernels
 from phenospark.tables import VECTORS
 
-PASS_CELLS = 128_000_000  # a task's running sum: 512 MB. A larger vocabulary takes more passes
+SHARE_CELLS = 128_000_000  # a task's running sum: 512 MB
+MAX_PARTS = 128
 PARCEL_CELLS = 2_000_000
 DOCUMENT_CELLS = 8_000_000
 DENSE_SHARE = 0.06  # BLAS beats a sparse product on concepts that are in more documents than this
@@ -59,18 +60,18 @@ class Indexer:
     settings: VectorSettings
     random_seed: int
 
-    def sums(self, blocks: Iterable[Block], wanted: range) -> np.ndarray:
+    def sums(self, blocks: Iterable[Block], wanted: slice) -> np.ndarray:
         """The wanted concepts' vectors from these blocks, before they are scaled to length 1."""
         elemental = elemental_vectors(self.vocabulary.to_pylist(), self.settings, self.random_seed)
         elemental.data *= np.repeat(self.weights.astype(np.float32), self.settings.nonzeros)
-        sums = np.zeros((len(wanted), self.settings.dimensions), np.float32)
+        sums = np.zeros((len(self.weights[wanted]), self.settings.dimensions), np.float32)
         step = DOCUMENT_CELLS // self.settings.dimensions
         for block in blocks:
             counts = self._counts(block)
             for start in range(0, counts.shape[0], step):
                 part = counts[start : start + step] if counts.shape[0] > step else counts
                 documents = _document_vectors(part, elemental)
-                _add_product(sums, part.T.tocsr()[wanted.start : wanted.stop], documents)
+                _add_product(sums, part.T.tocsr()[wanted], documents)
         return sums
 
     def _counts(self, block: Block) -> sparse.csr_array:
@@ -126,24 +127,32 @@ def concept_vectors(
     entropy = concepts[f"{settings.document}_entropy"].to_numpy()
     weights = entropy_weights(concepts["mentions"].to_numpy(), entropy, documents)
     indexer = Indexer(vocabulary, weights, settings, random_seed)
+    # A task sums one share of the vocabulary over one part of the patients. Shares take every nth concept, so that
+    # the common concepts are spread over them.
+    shares = -(-len(vocabulary) * settings.dimensions // SHARE_CELLS)
+    parts = max(1, min(kernels.cores(corpus.spark), MAX_PARTS) // shares)
     parcel_rows = PARCEL_CELLS // settings.dimensions
-    pass_rows = parcel_rows * (PASS_CELLS // PARCEL_CELLS)
 
-    def partial_sums(first: int, batches: kernels.Batches) -> Iterator[Parcel]:
-        sums = indexer.sums(records_in(batches, lens), range(first, min(first + pass_rows, len(vocabulary))))
-        for start in range(0, len(sums), parcel_rows):
-            yield Parcel((first + start) // parcel_rows, "sums", pa.py_buffer(sums[start : start + parcel_rows]))
+    def partial_sums(share: int, batches: kernels.Batches) -> Iterator[Parcel]:
+        sums = indexer.sums(records_in(batches, lens), slice(share, None, shares))
+        for piece, start in enumerate(range(0, len(sums), parcel_rows)):
+            yield Parcel(piece * shares + share, "sums", pa.py_buffer(sums[start : start + parcel_rows]))
 
-    def finish(batches: kernels.Batches) -> Iterator[pa.Table]:
-        for number, parcels in by_bucket(parcels_in(batches)):
-            total = reduce(np.add, (np.frombuffer(parcel.data, np.float32) for parcel in parcels))
+    def finish(parcels: Iterator[Parcel]) -> Iterator[pa.Table]:
+        for number, group in by_bucket(parcels):
+            total = reduce(np.add, (np.frombuffer(parcel.data, np.float32) for parcel in group))
             vectors = unit(total.reshape(-1, settings.dimensions))
-            cells = pa.Array.from_buffers(
-                pa.binary(4 * settings.dimensions), len(vectors), [None, pa.py_buffer(vectors)]
-            )
-            yield VECTORS.build({"cui": vocabulary.slice(number * parcel_rows, len(vectors)), "vector": cells})
+            piece, share = divmod(number, shares)
+            cuis = vocabulary.take(share + shares * (piece * parcel_rows + np.arange(len(vectors))))
+            cells = pa.Array.from_buffers(pa.binary(vectors[0].nbytes), len(vectors), [None, pa.py_buffer(vectors)])
+            yield VECTORS.build({"cui": cuis, "vector": cells})
 
-    blocks = corpus.blocks().coalesce(min(kernels.cores(corpus.spark), kernels.MAX_PARTIALS * 4))
-    passes = [kernels.map_to_parcels(blocks, partial(partial_sums, f)) for f in range(0, len(vocabulary), pass_rows)]
-    sums = kernels.regrouped(reduce(lambda left, right: left.union(right), passes), -(-len(vocabulary) // parcel_rows))
-    return kernels.map_tables(sums, finish, VECTORS.ddl)
+    def whole_share(share: int, batches: kernels.Batches) -> Iterator[pa.Table]:
+        return finish(partial_sums(share, batches))
+
+    blocks = corpus.blocks().coalesce(parts)
+    if parts == 1:  # nothing to add up, so no shuffle
+        return kernels.union(kernels.map_tables(blocks, partial(whole_share, n), VECTORS.ddl) for n in range(shares))
+    sums = kernels.union(kernels.map_to_parcels(blocks, partial(partial_sums, n)) for n in range(shares))
+    sums = kernels.regrouped(sums, -(-len(vocabulary) // parcel_rows))
+    return kernels.map_tables(sums, lambda batches: finish(parcels_in(batches)), VECTORS.ddl)

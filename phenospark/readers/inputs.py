@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -17,7 +17,7 @@ from pyspark.sql import DataFrame, SparkSession
 from phenospark.errors import InputError
 from phenospark.readers.formats import with_file
 from phenospark.readers.tabular import Layout, read_table
-from phenospark.spark.kernels import map_tables
+from phenospark.spark.kernels import map_tables, union
 from phenospark.store.files import FileInfo
 from phenospark.store.sources import InputFile, Source, find_files, map_sources, reading
 
@@ -70,7 +70,7 @@ class Inputs:
                 raise InputError(f"{file.shown}: {problem}")
             columns = [frame[place].alias(name) for name, place in layout.match(frame.columns).items()]
             parts.append(map_tables(frame.select(columns), partial(_run_on_frame, kernel, adapt, file.number), ddl))
-        return reduce(lambda left, right: left.union(right), parts)
+        return union(parts)
 
 
 def digest(*parts: Any) -> str:

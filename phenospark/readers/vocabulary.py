@@ -1,6 +1,5 @@
 """What the input's concept ids stand for, and their names and semantic types."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 import pyarrow as pa
@@ -75,34 +74,26 @@ def _lowest(pairs: DataFrame) -> dict[str, str]:
 
 def described(counts: pa.Table, given: pa.Table, lens: Lens, knowledge: Knowledge | None) -> pa.Table:
     """The `concepts` table, from the census and the names and types that came with the mentions."""
-    names: dict[str, str] = {}
-    types: dict[str, set[str]] = defaultdict(set)
-    known_types: dict[str, set[str]] = defaultdict(set)
-    given = given.sort_by([("name", "descending")])
-    rows = zip(
-        lens.rename(whole(given["cui"])).to_pylist(),
-        given["name"].to_pylist(),
-        given["semantic_type"].to_pylist(),
-        strict=True,
-    )
-    for cui, name, listed in rows:
-        types[cui].update(types_in(listed))
-        if name:
-            names[cui] = name
+    cuis = whole(counts["cui"])
+    names, types = _per_concept(cuis, lens.rename(whole(given["cui"])), given["name"], given["semantic_type"])
+    known_types = pa.nulls(len(cuis), pa.string())
     if knowledge and {"name", "type"}.intersection(knowledge.term_kinds):
-        found = to_arrow(_about(knowledge.terms.where("kind in ('name', 'type')"), whole(counts["cui"])))
-        for row in found.sort_by("value").to_pylist():
-            if row["kind"] == "name":
-                names.setdefault(row["id"], row["value"])
-            else:
-                known_types[row["id"]].add(row["value"])
+        found = to_arrow(_about(knowledge.terms.where("kind in ('name', 'type')"), cuis))
+        of_kind = (pc.if_else(pc.equal(found["kind"], kind), found["value"], None) for kind in ("name", "type"))
+        known_names, known_types = _per_concept(cuis, found["id"], *of_kind)
+        names = pc.coalesce(names, known_names)
 
-    def best_types(cui: str) -> str | None:
-        return (
-            ",".join(sorted({one for one in types[cui] if TUI.fullmatch(one)} or known_types[cui] or types[cui]))
-            or None
-        )
+    def best_types(own: str | None, known: str | None) -> str | None:
+        tuis = [one for one in types_in(own) if TUI.fullmatch(one)]
+        return ",".join(tuis or types_in(known) or types_in(own)) or None
 
-    cuis = counts["cui"].to_pylist()
-    counts = counts.append_column("name", strings([names.get(cui) for cui in cuis]))
-    return CONCEPTS.build(counts.append_column("semantic_type", strings([best_types(cui) for cui in cuis])))
+    types, _ = values.converted([types, known_types], best_types, pa.string())
+    return CONCEPTS.build(counts.append_column("name", names).append_column("semantic_type", types))
+
+
+def _per_concept(cuis: pa.Array, ids: pa.Array, names: pa.Array, types: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Each concept's first name in sort order, and all its types."""
+    rows = pa.table({"id": ids, "name": names, "type": types.fill_null("")})
+    found = rows.group_by("id", use_threads=False).aggregate([("name", "min"), ("type", "list")])
+    found = found.take(pc.index_in(cuis, whole(found["id"])))
+    return whole(found["name_min"]), whole(pc.binary_join(found["type_list"], ","))

@@ -4,6 +4,7 @@ import pickle
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -36,6 +37,10 @@ def map_tables(frame: DataFrame, kernel: Callable[[Batches], Iterable[pa.Table]]
 
 def map_to_parcels(frame: DataFrame, kernel: Callable[[Batches], Iterable[Parcel]]) -> DataFrame:
     return map_tables(frame, lambda batches: (parcel.row() for parcel in kernel(batches)), PARCELS.ddl)
+
+
+def union(frames: Iterable[DataFrame]) -> DataFrame:
+    return reduce(lambda left, right: left.union(right), frames)
 
 
 def task_numbers(spark: SparkSession, tasks: int) -> DataFrame:
@@ -99,8 +104,7 @@ def gather(frame: DataFrame, kernel: Callable[[Batches], Iterable[T]]) -> list[T
     def pickled(batches: Batches) -> Iterator[pa.Table]:
         return (pa.table({"result": [pickle.dumps(result, protocol=5)]}) for result in kernel(batches))
 
-    with input_errors():
-        return [pickle.loads(row.result) for row in map_tables(frame, pickled, "result binary").collect()]
+    return [pickle.loads(cell.as_buffer()) for cell in to_arrow(map_tables(frame, pickled, "result binary"))["result"]]
 
 
 def fold(frame: DataFrame, kernel: Callable[[Batches], T]) -> list[T]:

@@ -53,6 +53,7 @@ def _launch_properties(properties: dict[str, str]) -> dict[str, str]:
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     os.environ.setdefault("PYSPARK_DRIVER_PYTHON", sys.executable)
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    own_python = os.environ["PYSPARK_PYTHON"] == sys.executable
     machine_mb = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") >> 20
     quiet = Path(__file__).with_name("log4j2.properties").as_uri()
     launch = {
@@ -60,5 +61,7 @@ def _launch_properties(properties: dict[str, str]) -> dict[str, str]:
         "spark.driver.memory": f"{min(8192, max(1024, machine_mb // 3))}m",
         "spark.driver.extraJavaOptions": f"-Dlog4j2.configurationFile={quiet} {JVM_OPTIONS}",
     } | properties
+    if launch["spark.master"].startswith("local") and "SPARK_HOME" not in os.environ and own_python:
+        launch.setdefault("spark.python.daemon.module", "phenospark.spark.daemon")
     class_path = [*graphframes_jars(), *filter(None, [launch.get("spark.driver.extraClassPath")])]
     return launch | {"spark.driver.extraClassPath": os.pathsep.join(class_path)}

@@ -14,7 +14,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import unquote
 
@@ -148,7 +148,7 @@ def small_source(path: str) -> Source:
 def map_sources(
     spark: "SparkSession", files: list[InputFile], kernel: Callable[[Iterator[Source]], Iterable[pa.Table]], ddl: str
 ) -> "DataFrame":
-    from phenospark.spark.kernels import cores, map_tables, numbers_in, task_numbers
+    from phenospark.spark.kernels import cores, map_tables, numbers_in, task_numbers, union
 
     plan = _plan([file for file in files if is_local(file.path)], cores(spark))
 
@@ -166,7 +166,7 @@ def map_sources(
             lines = spark.read.option("lineSep", "\n").text(literal(file.path))
             pieces = lines.selectExpr("_metadata.file_block_start as start", "cast(value as binary) as line")
             frames.append(map_tables(pieces.coalesce(1), partial(_spooled, kernel, file), ddl))
-    return reduce(lambda left, right: left.union(right), frames)
+    return union(frames)
 
 
 def _plan(files: list[InputFile], cores: int) -> list[list[tuple[InputFile, int, int]]]:

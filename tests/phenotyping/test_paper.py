@@ -77,7 +77,8 @@ def test_vectors_graph_and_scores_agree_with_the_oracle(corpus, store):
         assert all(row["label"] == (row["score"] > 0) for row in ours)
 
 
-def test_labels_do_not_depend_on_partitions_or_row_order(spark, corpus, store):
+def test_labels_do_not_depend_on_partitions_or_row_order(spark, corpus, store, monkeypatch):
+    monkeypatch.setattr(vectors, "SHARE_CELLS", 3000)
     folder, mentions, _ = corpus
     shuffled = random.Random(2).sample(mentions, len(mentions))
     frame = spark.createDataFrame(shuffled, "patient_id string, note_id string, cui string, score double").repartition(
@@ -108,7 +109,7 @@ def test_a_note_can_be_the_document_and_the_vocabulary_can_take_passes(corpus):
     np.add.at(per_note, (block.note, block.concept), 1)
     weights = vectors.entropy_weights(per_note.sum(0), (per_note * np.log(per_note.clip(1))).sum(0), len(per_note))
     indexer = vectors.Indexer(block.concepts, weights, VectorSettings(64, document="note"), 0)
-    sums = np.vstack([indexer.sums([block], range(0, 25)), indexer.sums([block], range(25, 40))])
+    sums = np.vstack([indexer.sums([block], slice(25)), indexer.sums([block], slice(25, 40))])
     assert vectors.unit(sums) == pytest.approx(
         np.stack([expected[cui] for cui in block.concepts.to_pylist()]), abs=1e-6
     )
