@@ -16,10 +16,16 @@ from tests.integration.servers import command, free_port, phenospark, server, vi
 
 pytestmark = pytest.mark.integration
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# moto's own server answers `Expect: 100-continue` twice, which S3A refuses.
+S3_SERVER = """
+import sys, waitress
+from moto.moto_server.werkzeug_app import create_backend_app
+waitress.serve(create_backend_app("s3"), host="127.0.0.1", port=int(sys.argv[1]))
+"""
 
 
 def jars_of(package):
-    folder = ROOT / "build/test-jars" / package.replace(":", "-")
+    folder = Path.home() / ".cache/phenospark-test-jars" / package.replace(":", "-")
     if not list(folder.glob("*.jar")):
         fetch(package, folder)
     assert list(folder.glob("*.jar")), f"could not fetch {package}"
@@ -82,10 +88,10 @@ def test_omop_from_and_to_postgres(postgres, tmp_path):
 
 def test_input_and_store_on_s3(hospital, labelled, tmp_path):
     port, hadoop = free_port(), next(spark_home().glob("jars/hadoop-client-api-*.jar")).stem.rpartition("-")[2]
-    moto = virtual_environment(tmp_path / "moto", "moto[s3]", "flask", "flask-cors") / "bin/moto_server"
+    moto = virtual_environment(tmp_path / "moto", "moto[s3]", "flask", "flask-cors", "waitress") / "bin/python"
     s3a = {
         "endpoint": f"http://127.0.0.1:{port}", "endpoint.region": "us-east-1", "path.style.access": "true",
-        "access.key": "test", "secret.key": "test",
+        "access.key": "test", "secret.key": "test", "retry.limit": "1",
         "aws.credentials.provider": "org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider",  # asks no other host
     }  # fmt: skip
     class_path = os.pathsep.join(jars_of(f"org.apache.hadoop:hadoop-aws:{hadoop}"))
@@ -93,7 +99,7 @@ def test_input_and_store_on_s3(hospital, labelled, tmp_path):
         "spark.driver.extraClassPath": class_path
     }
     shared = ["--config", config(tmp_path / "c.yaml", spark=properties), "--store", "s3a://ward/store"]
-    with server([moto, "-H", "127.0.0.1", "-p", port], port, tmp_path / "log"):
+    with server([moto, "-c", S3_SERVER, port], port, tmp_path / "log"):
         s3 = pyarrow.fs.S3FileSystem(
             access_key="test",
             secret_key="test",
