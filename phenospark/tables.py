@@ -256,12 +256,14 @@ OMOP_COHORT = declare(
 )
 HISTORY = declare(
     "history",
-    "Cohort sizes in the last 400 runs.",
+    "Cohort size and estimated prevalence in the last 400 runs, oldest first.",
     "run, phenotype",
     ("run", "string", "The run"),
     ("day", "date", "Its `--as-of`, else the day it ran"),
     PHENOTYPE,
+    ("patients", "bigint", "Patients with a record"),
     ("cohort", "bigint", "Patients in the cohort"),
+    ("prevalence", "double", "The mean probability; null for methods that give none"),
 )
 ALIASES = declare(
     "aliases",

@@ -14,6 +14,7 @@ from phenospark.arrays import grouped
 from phenospark.config import CalibratedSettings
 from phenospark.phenotyping import calibration
 from phenospark.phenotyping.bags import damped, with_data
+from phenospark.phenotyping.dilution import Dilution
 from phenospark.phenotyping.graph import Draft
 from phenospark.phenotyping.neighbours import Space
 from phenospark.phenotyping.relations import Target, known_neighbours, subtypes
@@ -93,16 +94,13 @@ class Calibrator:
         activation = damped(with_data(cases.features, cases.features.data.astype(float)))
         evidence = calibration.Evidence(activation, anchors_seen > 0, length, roles, cases.oversampling)
 
-        treatments = [cui for cui in features if draft.nodes[cui][0] in ("treatment", "added")]
-        others = set(anchors + treatments)
-        treated, rivals = (
-            self.present[:, np.array([self.sample.column_of[cui] for cui in cuis], int)]
-            for cuis in (treatments, [cui for cui in self.rivals if cui not in others])
-        )
-        rate = self.settings.naming_rate or calibration.naming_rate(
-            treated, evidence.named[: cases.random_rows], rivals
-        )
-        fit = calibration.calibrate(evidence, rate, self.may_be_diluted, self.settings)
+        if min(evidence.named.sum(), (~evidence.named).sum()) < self.settings.min_cases:
+            fit = calibration.fallback(len(features))
+        elif self.may_be_diluted and (dilution := Dilution(evidence)).is_clear():
+            fit = dilution.fit(self.settings)
+        else:
+            rate = self.settings.naming_rate or self._naming_rate(draft, evidence.named[: cases.random_rows])
+            fit = calibration.calibrate(evidence, rate, self.settings)
 
         weights = {
             cui: round(weight, 4) for cui, weight in zip(features, fit.weights, strict=True) if weight > MIN_WEIGHT
@@ -110,3 +108,12 @@ class Calibrator:
         draft.star(weights | dict.fromkeys(anchors, round(fit.anchor_weight, 4)), draft.relations, draft.cosines)
         draft.fit = fit._asdict() | {"cutoff": logit(self.settings.cutoff)}
         return draft
+
+    def _naming_rate(self, draft: Candidates, named: np.ndarray) -> float:
+        treatments = [cui for cui, (role, _) in draft.nodes.items() if role in ("treatment", "added")]
+        ours = {*treatments, *split_roles(draft)[1]}
+        treated, rivals = (
+            self.present[:, np.array([self.sample.column_of[cui] for cui in cuis], int)]
+            for cuis in (treatments, [cui for cui in self.rivals if cui not in ours])
+        )
+        return calibration.naming_rate(treated, named, rivals)

@@ -100,6 +100,11 @@ def total(counts: dict[tuple[str, str], dict[str, float]], phenotype: str, measu
     return round(sum(counts[phenotype, measure].values()))
 
 
+def prevalence(counts: dict[tuple[str, str], dict[str, float]], phenotype: str) -> float | None:
+    expected = sum(counts[phenotype, "expected"].values())
+    return expected / total(counts, phenotype, "patients") if expected else None
+
+
 def bin_width(method: str) -> float:
     return {"map": 0.05, "calibrated": 0.5, "phenorm": 2.0, "paper": 0.5}.get(method, 1.0)
 

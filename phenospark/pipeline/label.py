@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from phenospark.arrays import sum_by
 from phenospark.config import Settings
 from phenospark.errors import InputError
-from phenospark.phenotyping.cohorts import results_of, tally_counts, total
+from phenospark.phenotyping.cohorts import prevalence, results_of, tally_counts, total
 from phenospark.phenotyping.model import MODEL_TABLES, Model
 from phenospark.pipeline import summary
 from phenospark.pipeline.run import Run, new_run
@@ -76,8 +76,9 @@ def keep_cohort(run: Run) -> None:
 def keep_history(run: Run, earlier: Section | None, model: Model, day: date) -> None:
     counts = tally_counts(run.table("tallies"))
     rows = [
-        {"run": run.id, "day": day, "phenotype": n, "cohort": total(counts, n, "cohort")}
-        for n in model.names.to_pylist()
+        {"run": run.id, "day": day, "phenotype": name, "prevalence": prevalence(counts, name)}
+        | {measure: total(counts, name, measure) for measure in ("patients", "cohort")}
+        for name in model.names.to_pylist()
     ]
     before = run.store.read(earlier.tables["history"]) if earlier else HISTORY.empty()
     recent = before.filter(pc.is_in(before["run"], pc.unique(before["run"])[1 - HISTORY_RUNS :]))

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from phenospark.phenotyping.cohorts import tally_counts, total
+from phenospark.phenotyping.cohorts import prevalence, tally_counts, total
 from phenospark.phenotyping.model import Model
 from phenospark.records.census import never_assessed, profile_counts
 from phenospark.store.manifest import Section
@@ -57,14 +57,13 @@ def cohort_summary(model: Model, tallies: pa.Table, with_changes: bool) -> list[
         for row in reversed(model.nodes.filter(pc.field("role") == "seed").to_pylist())
     }
     for name, status in zip(model.names.to_pylist(), model.column("status"), strict=True):
-        patients, expected = total(counts, name, "patients"), sum(counts[name, "expected"].values())
         row = {
             "phenotype": name,
             "cohort": total(counts, name, "cohort"),
             "never named": total(counts, name, "unnamed"),
         }
-        if expected:
-            row["est. prevalence"] = f"{expected / patients:.1%}"
+        if estimate := prevalence(counts, name):
+            row["est. prevalence"] = f"{estimate:.1%}"
         if model.method == "paper":
             row["seed's own influence"] = f"{own[name]:.2f}"
         if with_changes:

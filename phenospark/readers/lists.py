@@ -108,7 +108,7 @@ def read_gold(source: Source, phenotypes: list[str]) -> tuple[dict[str, dict[str
         if (label := verdict(source, row, "label")) is None:
             continue
         if name is None:
-            others.add(str(given))
+            others.add(phenotype_key(str(given)))
         elif gold.setdefault(name, {}).setdefault(row["patient_id"], label) != label:
             raise source.error("an earlier line gives this patient the opposite label", row["line"])
     if not gold:

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from phenospark.arrays import per_value
+from phenospark.readers.context import word
 
 SYMMETRIC = {
     "RO",
@@ -57,14 +58,14 @@ def canonical(triples: pa.Table, umls: bool = False) -> pa.Table:
     """UMLS lists each relation both ways, so there `has_x` is turned into its inverse, `x_of`."""
 
     def read(given: str | None) -> tuple[str | None, bool, bool]:
-        name = re.sub(r"\W+", "_", re.sub(r"\((INFER|SPEC)\)$", "", (given or "").strip().upper()))
+        name = re.sub(r"(_INFER|_SPEC)$", "", (word(given) or "").upper().replace(" ", "_"))
         if name in INVERSES:
             return INVERSES[name], True, False
         if name.startswith("INVERSE_"):
             return name.removeprefix("INVERSE_"), True, False
         if umls and name.startswith("HAS_"):
             return f"{name.removeprefix('HAS_')}_OF", True, False
-        return SAME.get(name, name) or None, False, umls and name in SYMMETRIC
+        return SAME.get(name, name) or "RELATED_TO", False, umls and name in SYMMETRIC
 
     found = per_value(triples["predicate"], read, _READING)
     subject, target = triples["subject"], triples["object"]

@@ -25,6 +25,7 @@ def text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     column = plain(column)
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_nan(column), None, column)
+    if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
         with suppress(pa.ArrowInvalid):
             column = column.cast(pa.int64())
     if pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
@@ -80,6 +81,10 @@ def number(value: Any, column: str) -> float | None:
 
 
 def whole_number(value: Any, column: str) -> int | None:
+    if re.fullmatch(r"\d{1,3}[.,]000", str(value).strip()):
+        raise Unusable(f"column {column}: 1,000 or 1.000 may be one or a thousand; save it without separators")
+    if re.fullmatch(r"\d{1,3}([.,\s]\d{3})+", str(value).strip()):
+        value = re.sub(r"\D", "", str(value))
     found = number(value, column)
     if found is not None and not (0 <= found < 2**53 and found == int(found)):
         raise Unusable(f"column {column}: not a whole number")

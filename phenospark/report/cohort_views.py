@@ -76,7 +76,8 @@ class CohortViews:
         views = []
         for fit in self.model.phenotypes.to_pylist():
             name = fit["phenotype"]
-            picture, drawn = graph_picture(sorted(nodes[name], key=lambda node: -patients[node["cui"]]), edges[name])
+            seen = [node for node in nodes[name] if patients[node["cui"]] or node["role"] != "subtype"]
+            picture, drawn = graph_picture(sorted(seen, key=lambda node: -patients[node["cui"]]), edges[name])
             seeds = [self.name_of(node["cui"]) for node in nodes[name] if node["role"] == "seed"]
             view = {
                 "name": name,

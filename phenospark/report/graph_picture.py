@@ -8,18 +8,18 @@ from markupsafe import Markup
 from phenospark.report.charts import box, fitted, svg, text
 
 MAX_NODES, MAX_SUBTYPES, MAX_DEPTH = 18, 4, 3
-ROW, BOX_HEIGHT, LABEL, BEND = 32, 24, 140, 34
+ROW, BOX_HEIGHT, BEND = 32, 24, 34
 Row = dict[str, Any]
 
 
 def graph_picture(nodes: list[Row], edges: list[Row]) -> tuple[Markup, int]:
     """The most influential nodes, and how many those are. Subtypes should come commonest first."""
     by_id = {node["cui"]: node for node in nodes}
-    links = [edge for edge in edges if edge["kept"] and edge["src"] != edge["dst"]]
+    links = [edge for edge in edges if edge["kept"] and edge["src"] != edge["dst"] and edge["src"] in by_id]
     parent, via, depth = _tree(nodes, links)
     shown = _chosen(nodes, parent, depth)
     columns = max(depth[cui] for cui in shown)
-    width = 260 if columns < 2 else 170
+    width, room = (240, 210) if columns < 2 else (170, 140)  # of a box, and for the label beside it
 
     rows: dict[str, float] = {}
     leaves = iter(range(len(shown)))
@@ -31,7 +31,7 @@ def graph_picture(nodes: list[Row], edges: list[Row]) -> tuple[Markup, int]:
 
     for seed in (cui for cui in shown if cui not in parent):
         place(seed)
-    at = {cui: (2 + (columns - depth[cui]) * (width + LABEL + BEND), 20 + ROW * row) for cui, row in rows.items()}
+    at = {cui: (2 + (columns - depth[cui]) * (width + room + BEND), 20 + ROW * row) for cui, row in rows.items()}
 
     parts = []
     for edge in (
@@ -51,7 +51,7 @@ def graph_picture(nodes: list[Row], edges: list[Row]) -> tuple[Markup, int]:
         )
     for cui in (cui for cui in shown if cui in parent):
         (x, y), (end_x, end_y), edge = at[cui], at[parent[cui]], via[cui]
-        bend = x + width + LABEL
+        bend = x + width + room
         curve = (
             f"M{x + width:.0f} {y:.0f}H{bend:.0f}C{bend + 17:.0f} {y:.0f} {bend + 17:.0f} {end_y:.0f} {end_x:.0f}"
             f" {end_y:.0f}"
@@ -61,7 +61,7 @@ def graph_picture(nodes: list[Row], edges: list[Row]) -> tuple[Markup, int]:
                 curve, min(3, 0.8 + abs(edge["weight"]) / 2)
             )
         )
-        relation = fitted((edge["relation"] or "near").lower().replace("_", " ").replace("|", ", "), LABEL - 50)
+        relation = fitted((edge["relation"] or "near").lower().replace("_", " ").replace("|", ", "), room - 50)
         label = f"{relation} {edge['weight']:.2f} →" if edge["src"] == cui else f"← {relation} {edge['weight']:.2f}"
         parts.append(text(x + width + 6, y - 5, label, "start", "relation"))
     for cui, (x, y) in at.items():
@@ -69,7 +69,7 @@ def graph_picture(nodes: list[Row], edges: list[Row]) -> tuple[Markup, int]:
         title = f"{node['name'] or ''} ({cui}): influence {node['influence']:.2f}"
         parts += [box(x, y - BOX_HEIGHT / 2, width, BOX_HEIGHT, f"node {node['role']}", title)]
         parts += [text(x + 7, y + 4, fitted(node["name"] or cui, width - 10), "start", node["role"])]
-    size = 4 + width + columns * (width + LABEL + BEND), 40 + ROW * max(rows.values())
+    size = 4 + width + columns * (width + room + BEND), 40 + ROW * max(rows.values())
     return svg(*size, "The phenotype's graph", parts), len(shown)
 
 

@@ -9,11 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 from scipy.special import expit
+from sklearn.metrics import f1_score
 
 import phenospark
 from phenospark.config import CalibratedSettings
 from phenospark.phenotyping import calibration
 from phenospark.phenotyping.cohorts import results_of, score_matrix
+from phenospark.phenotyping.dilution import Dilution
 from phenospark.phenotyping.scoring import scorers
 from phenospark.pipeline.stored import Stored
 from phenospark.store.store import Store
@@ -34,6 +36,7 @@ def test_it_beats_every_baseline_when_the_experiencer_is_marked(spark, labelled)
     assert metrics["disease_0", "any_mention", "recall"] == pytest.approx(0.85, abs=0.04)
     assert metrics["disease_0", "any_mention", "precision"] == pytest.approx(0.26, abs=0.04)
     assert metrics["disease_0", "calibrated", "f1"] > 0.9
+    assert exported(labelled, "history")[0]["prevalence"] == pytest.approx(0.19, abs=0.03)
     for baseline in ("any_mention", "seed_or_subtype", "rule_of_two", "phenorm", "map"):
         assert metrics["(mean)", "calibrated", "f1"] > metrics["(mean)", baseline, "f1"]
 
@@ -52,6 +55,23 @@ def test_an_unsupported_mention_counts_for_less_when_family_history_is_unmarked(
     )
     assert model.phenotypes().first().status == "diluted"
     assert f1(model, gold) > 0.75  # any mention has 0.40
+
+
+@pytest.mark.parametrize(("false_names", "diluted"), [(0.5, True), (0.0, False)])
+def test_dilution_is_found_even_when_everything_grows_with_record_length(false_names, diluted):
+    rng = np.random.default_rng(0)
+    case, length = rng.random(3000) < 0.19, rng.lognormal(0, 0.7, 3000)
+
+    def written(in_cases, in_others, columns):
+        return rng.random((3000, columns)) < 1 - (1 - np.where(case, in_cases, in_others)[:, None]) ** length[:, None]
+
+    features, named = np.c_[written(0.4, 0.03, 6), written(0.15, 0.15, 40)], written(0.87, false_names, 1)[:, 0]
+    roles, size = np.array(["related"] * 6 + ["near"] * 40), np.log1p(rng.poisson(30 * length))
+    dilution = Dilution(calibration.Evidence(sparse.csr_array(features * 1.0), named, size, roles, 1.0))
+    assert dilution.is_clear() == diluted
+    fit = dilution.fit(CalibratedSettings())
+    scores = features @ fit.weights + named * fit.anchor_weight + fit.intercept + fit.length_weight * size
+    assert f1_score(case, expit(scores) > 0.35) > 0.75
 
 
 def test_contributions_sum_to_the_score_and_name_their_notes(hospital, labelled):
@@ -167,6 +187,6 @@ def test_planted_weights_are_recovered_from_a_case_control_sample(kept):
     evidence = calibration.Evidence(
         sparse.csr_array(features[rows] * 1.0), named[rows], np.zeros(rows.sum()), np.array(["related"] * 3), 1 / kept
     )
-    fit = calibration.calibrate(evidence, 0.6, False, CalibratedSettings(naming_rate=0.6))
+    fit = calibration.calibrate(evidence, 0.6, CalibratedSettings(naming_rate=0.6))
     assert fit.weights == pytest.approx([3, 1.5, 0], abs=0.2)
     assert fit.intercept == pytest.approx(-3 + np.log(0.4), abs=0.15)

@@ -1,7 +1,9 @@
+import pyarrow as pa
 import pytest
 
 from phenospark.errors import InputError
 from phenospark.readers.knowledge import _raw_rows as raw_knowledge
+from phenospark.readers.predicates import canonical
 from tests.helpers import config, exported, manifest, ok, refused, source, write_csv
 
 DISEASE, SUBTYPE, DRUG, RETIRED, OTHER = (f"C000000{n}" for n in range(1, 6))
@@ -140,6 +142,12 @@ def test_sql_dumps_re_exports_and_semrep(spark, tmp_path):
         tmp_path / "s",
     )
     assert triples(tmp_path / "s") == {(DRUG, "TREATS", DISEASE, 3), (OTHER, "CAUSES", DISEASE, 1)}
+
+
+def test_predicates_as_people_type_them():
+    typed = ["Treats.", " may treat", "ＴＲＥＡＴＳ", "TREATS(INFER)"]
+    read = canonical(pa.table({"subject": ["a"] * 4, "predicate": typed, "object": ["b"] * 4}))
+    assert set(read["predicate"].to_pylist()) == {"TREATS"}
 
 
 def test_a_misshapen_mrrel_is_refused(spark, tmp_path):

@@ -1,6 +1,7 @@
 import io
 import json
 from datetime import date
+from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.orc
@@ -11,6 +12,8 @@ from hypothesis import strategies as st
 
 from phenospark.errors import InputError
 from phenospark.readers import lists
+from phenospark.readers.context import Unusable
+from phenospark.readers.values import whole_number
 from tests.helpers import read, source
 
 CLEAN = "patient_id,cui,note_date,score,negated\n007,C0000001,2024-03-25,0.5,false\n7,C0000002,2024-01-02,1,true\n"
@@ -108,7 +111,7 @@ def test_a_family_history_section_marks_the_experiencer():
 
 
 def test_numeric_ids_and_partition_folders():
-    pq.write_table(pa.table({"patient_id": [12.0], "cui": [201826]}), content := io.BytesIO())
+    pq.write_table(pa.table({"patient_id": [12.0], "cui": [Decimal("201826.00")]}), content := io.BytesIO())
     [mention], _ = read(source(content.getvalue(), "/in/note_date=2024-05-06/part-0.parquet"))
     assert (mention["patient_id"], mention["cui"], mention["note_date"]) == ("12", "201826", date(2024, 5, 6))
 
@@ -148,6 +151,12 @@ def test_a_refusal_names_the_cause_and_no_patient(content, message):
     with pytest.raises(InputError, match=message) as refusal:
         read(content, patient_from=None)
     assert "007" not in str(refusal.value)
+
+
+def test_whole_numbers_with_separators():
+    assert {whole_number(text, "support") for text in ("1,200", "1.200", "1 200", "1200.0", 1200)} == {1200}
+    with pytest.raises(Unusable, match="one or a thousand"):
+        whole_number("1,000", "support")
 
 
 def test_gold_as_people_save_it():
