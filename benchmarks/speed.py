@@ -145,7 +145,7 @@ class Benchmarks:
             run_job(self.store, labelling(corpus(self.scratch, millions))).show(f"label, {millions:,} million")
 
     def workers(self) -> None:
-        folder, port = corpus(self.scratch, 100), free_port()
+        folder, port = corpus(self.scratch, 30), free_port()
         environment = os.environ | {"SPARK_HOME": str(spark_home()), "SPARK_LOCAL_IP": "127.0.0.1"}
 
         def daemon(pinned: list, role: str, own_port: int, *more: object) -> object:
@@ -176,7 +176,7 @@ class Benchmarks:
                 sizes = ["-c", 1, "-m", "4g", "-d", self.scratch / f"worker{core}"]
                 stack.enter_context(daemon(["taskset", "-c", core], "worker.Worker", free_port(), *sizes, url))
                 run_job(self.store, labelling(folder), "submit", submit_options=options).show(
-                    f"label on {core + 1} workers"
+                    f"label, 30 million, {core + 1} workers"
                 )
 
     def rival(self) -> None:

@@ -23,7 +23,7 @@ from phenospark.phenotyping.graph import graph_frame, spread
 from phenospark.phenotyping.model import Model
 from phenospark.phenotyping.scoring import Scorer
 from phenospark.pipeline.associate import find_associations
-from phenospark.pipeline.stages import Stages, check_phenotypes
+from phenospark.pipeline.stages import KNOWLEDGE_NAMES, Stages, check_phenotypes
 from phenospark.pipeline.stored import Stored
 from phenospark.pipeline.workspace import Workspace
 from phenospark.readers.inputs import Location
@@ -133,7 +133,7 @@ def fit(
     try:
         model = stages.fit(chosen.phenotypes)
     finally:
-        stages.work.release("vectors", "knowledge", "terms")
+        stages.work.release("vectors", *KNOWLEDGE_NAMES)
     steps = chosen.paper.steps if chosen.method == "paper" else 1
     return CohortModel(model, stages.work.spark, stages.corpus.lens.aliases, steps, stages.corpus)
 
@@ -162,7 +162,7 @@ def associate(
     try:
         find_associations(stages)
     finally:
-        stages.work.release("records", "knowledge", "terms")
+        stages.work.release("records", *KNOWLEDGE_NAMES)
     return stages.work.frame("associations")
 
 

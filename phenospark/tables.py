@@ -143,6 +143,9 @@ KNOWLEDGE = declare(
     ("source", "string", "Who says so"),
     ("support", "bigint", "Distinct articles; null for curated knowledge"),
 )
+KNOWLEDGE_REJECTS = declare(
+    "knowledge_rejects", "Rows of the knowledge that could not be used.", "none", *REJECTS.columns[:3]
+)
 TERMS = declare(
     "terms",
     "What the knowledge says of single concepts.",

@@ -17,14 +17,14 @@ from phenospark.pipeline.checks import failed_checks
 from phenospark.pipeline.deliveries import Deliveries
 from phenospark.pipeline.export import cohort_ids, export
 from phenospark.pipeline.run import Run, new_run
-from phenospark.pipeline.stages import Stages
+from phenospark.pipeline.stages import KNOWLEDGE_NAMES, Stages
 from phenospark.pipeline.stored import Stored
 from phenospark.readers.knowledge import Knowledge
 from phenospark.records.corpus import Corpus
 from phenospark.spark import kernels
 from phenospark.tables import CHANGES, KNOWLEDGE, TERMS
 
-TRAINED_WITH = ["knowledge", "terms", "concepts", "profile"]
+TRAINED_WITH = [*KNOWLEDGE_NAMES, "concepts", "profile"]
 
 
 def nightly(settings: Settings, full: bool = False, retrain: bool = False, accept: bool = False) -> list[str]:

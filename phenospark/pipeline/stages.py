@@ -27,9 +27,10 @@ from phenospark.records.census import profile_counts, take_census
 from phenospark.records.corpus import Corpus
 from phenospark.records.identity import Lens
 from phenospark.store.files import normalised
-from phenospark.tables import ALIASES, KNOWLEDGE, TERMS, VECTORS
+from phenospark.tables import ALIASES, KNOWLEDGE, KNOWLEDGE_REJECTS, TERMS, VECTORS
 
 MAX_PHENOTYPES = 10_000
+KNOWLEDGE_NAMES = ["knowledge", "terms", "knowledge_rejects"]
 VECTOR_METHODS = ("calibrated", "paper", "phenorm")
 
 
@@ -126,16 +127,17 @@ class Stages:
 
         def build() -> None:
             inputs, limit = self.knowledge_inputs, settings.input.max_reject_share
-            with read_knowledge(work.spark, inputs, settings.min_support, limit) as (knowledge, receipt):
+            with read_knowledge(work.spark, inputs, settings.min_support, limit) as (knowledge, rejects, receipt):
                 work.keep("knowledge", knowledge.triples)
                 work.keep("terms", knowledge.terms if knowledge.term_kinds else TERMS.empty())
+                work.keep("knowledge_rejects", rejects if receipt.rejects else KNOWLEDGE_REJECTS.empty())
                 work.facts("knowledge").update(
                     term_kinds=knowledge.term_kinds, rows=receipt.rows, rejects=receipt.rejects
                 )
 
         if not self.knowledge_locations:
             return None
-        work.ensure("knowledge", ["knowledge", "terms"], self.knowledge_key, build)
+        work.ensure("knowledge", KNOWLEDGE_NAMES, self.knowledge_key, build)
         return self.kept_knowledge()
 
     def kept_knowledge(self) -> Knowledge:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,7 +20,7 @@ from phenospark.readers.receipts import READ, RECEIPTS, Receipt, receipts_for
 from phenospark.readers.tabular import Layout, read_table
 from phenospark.spark.kernels import to_arrow
 from phenospark.store.files import normalised
-from phenospark.store.sources import Source, reading
+from phenospark.store.sources import InputFile, Source, reading
 from phenospark.tables import KNOWLEDGE, Column, Table
 
 TRIPLES = Layout(
@@ -35,7 +36,7 @@ TRIPLES = Layout(
     },
     ["subject", "predicate", "object"],
 )
-# One stream carries triples, terms (subject: the id; object: the value) and receipts (predicate: the reason).
+# One stream carries triples, terms (subject: the id; object: the value), rejects and receipts (predicate: the reason).
 _EXTRA = [("kind", "string"), ("article", "string"), ("file", "int"), ("line", "bigint")]
 _ROWS = Table("rows", "", "", KNOWLEDGE.columns + tuple(Column(name, kind, "") for name, kind in _EXTRA))
 
@@ -59,9 +60,10 @@ def knowledge_inputs(locations: Sequence[Location]) -> Inputs:
 @contextmanager
 def read_knowledge(
     spark: SparkSession, inputs: Inputs, min_support: int, max_reject_share: float
-) -> Iterator[tuple[Knowledge, Receipt]]:
-    """The parsed rows are cached while the context is open."""
-    rows = inputs.map(spark, TRIPLES, _knowledge_rows, _ROWS.ddl, read_files=_raw_rows).persist()
+) -> Iterator[tuple[Knowledge, DataFrame, Receipt]]:
+    """The knowledge and its rejects. The parsed rows are cached while the context is open."""
+    kernel = partial(_knowledge_rows, files=inputs.numbered())
+    rows = inputs.map(spark, TRIPLES, kernel, _ROWS.ddl, read_files=_raw_rows).persist()
     try:
         receipts = to_arrow(rows.where("kind = 'receipt'").select("file", "predicate", "support", "line", "object"))
         kinds = sorted(set(receipts["object"].drop_null().to_pylist()))
@@ -70,11 +72,12 @@ def read_knowledge(
             raise InputError("the knowledge is empty: it has no rows")
         if problem := receipt.excess(max_reject_share):
             raise InputError(f"in the knowledge, {problem}")
-        terms = rows.where("kind not in ('triple', 'receipt')").select(
+        terms = rows.where("kind not in ('triple', 'receipt', 'reject')").select(
             "kind", F.col("subject").alias("id"), F.col("object").alias("value")
         )
         knowledge = Knowledge(rows.where("kind = 'triple'"), terms.distinct(), kinds)
-        yield replace(knowledge, triples=_counted(knowledge, min_support)), receipt
+        rejects = rows.where("kind = 'reject'").selectExpr("source as file", "line", "predicate as reason")
+        yield replace(knowledge, triples=_counted(knowledge, min_support)), rejects, receipt
     finally:
         rows.unpersist()
 
@@ -133,7 +136,7 @@ def _from_table(raw: pa.Table) -> Iterator[pa.Table]:
     yield canonical(pa.table(columns | {"support": support}).filter(problems.is_null()))
 
 
-def _knowledge_rows(raws: RawRows) -> Iterator[pa.Table]:
+def _knowledge_rows(raws: RawRows, files: dict[int, InputFile]) -> Iterator[pa.Table]:
     """Parts with `problem` are rejects, a part with `read` counts usable rows, and the rest are terms or triples."""
     for raw in filter(len, raws):
         file = raw["file"][0].as_py()
@@ -144,6 +147,8 @@ def _knowledge_rows(raws: RawRows) -> Iterator[pa.Table]:
                 rejects = pa.table({"file": [file] * len(part), "reason": part["problem"], "line": part["line"]})
                 counts = receipts_for(rejects).rename_columns(["file", "predicate", "support", "line"]).to_pylist()
                 yield _ROWS.from_rows([receipt | {"support": len(part)}, *(receipt | count for count in counts)])
+                origin = {"kind": ["reject"] * len(part), "source": [files[file].path] * len(part)}
+                yield _ROWS.build(origin | {"predicate": part["problem"], "line": part["line"]})
             elif "read" in part.column_names:
                 yield _ROWS.from_rows([receipt | {"support": part["read"][0].as_py()}])
             elif "kind" in part.column_names:

@@ -1,3 +1,4 @@
+import shutil
 import signal
 import subprocess
 import sys
@@ -22,6 +23,7 @@ def test_a_killed_driver_leaves_the_last_night_whole_and_blocks_nothing(spark, h
     assert [timing["stage"] for timing in before["timings"]] == ["start", *STAGES]
 
     pq.write_table(mentions[100_000:], tmp_path / "in/2.parquet")
+    job[1:1] = ["--knowledge", shutil.copy(hospital / "knowledge.parquet", tmp_path)]  # so that no stage is reused
     for point in [*STAGES, "manifest", "pointer"]:
         words = [sys.executable, ROOT / "tests/integration/crash.py", point, *job, "2025-01-02"]
         done = subprocess.run(words, env=clean_environment(), start_new_session=True, capture_output=True, timeout=300)

@@ -4,7 +4,7 @@ import pytest
 from phenospark.errors import InputError
 from phenospark.readers.knowledge import _raw_rows as raw_knowledge
 from phenospark.readers.predicates import canonical
-from tests.helpers import config, exported, manifest, ok, refused, source, write_csv
+from tests.helpers import config, exported, ok, refused, source, write_csv
 
 DISEASE, SUBTYPE, DRUG, RETIRED, OTHER = (f"C000000{n}" for n in range(1, 6))
 MENTIONS = [
@@ -91,9 +91,8 @@ def test_umls_and_the_literature_join(spark, umls, tmp_path):
         ("b", DISEASE, 'The "big" disease', "T047"),
         ("c", SUBTYPE, "Kind", None),
     }
-    assert manifest(tmp_path / "s")["sections"]["input"]["tables"]["knowledge"]["facts"]["rejects"] == {
-        "an argument is neither a CUI nor a gene id": 1
-    }
+    [reject] = exported(tmp_path / "s", "knowledge_rejects")
+    assert reject == {"file": str(semmed), "line": 65, "reason": "an argument is neither a CUI nor a gene id"}
 
 
 def test_seeds_by_name(spark, umls, tmp_path):
