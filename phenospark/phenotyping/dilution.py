@@ -15,6 +15,7 @@ from phenospark.phenotyping.bags import with_data
 from phenospark.phenotyping.calibration import NO_EVIDENCE_CEILING, Evidence, Fit
 
 DILUTED_BELOW = 0.55  # real diseases vary enough to look 60% pure; only less than this is taken for false names
+CHEAP_RATIO = 0.35  # of the naming rates without any support and with much
 BANDS = 8
 ROUNDS = 5  # it settles by then; run on, it can drift to some other way of splitting the patients
 
@@ -60,7 +61,17 @@ class Dilution:
         error = purity * np.std(one / moments[0] + two / moments[1] - one * two / moments[2]) / np.sqrt(len(one))
         # Without a real excess in both halves there is no sign of the disease to go by, and the names must stand.
         signs = all(half.mean() > 3 * half.std() / np.sqrt(len(half)) for half in (one, two))
-        return bool(signs and purity + 2 * error < DILUTED_BELOW)
+        return bool(signs and purity + 2 * error < DILUTED_BELOW and self._names_are_cheap())
+
+    def _names_are_cheap(self) -> bool:
+        """Where the unsupported are seldom named, a disease that is often left untreated looks just like dilution."""
+        named = self.evidence.named
+        rows = np.where(named, 1 / self.evidence.oversampling, 1)
+        unsupported, supported = (
+            (rows * named)[group].sum() / (rows[group].sum() + 1e-9)
+            for group in (~self.support.any(axis=0), self.support.all(axis=0))
+        )
+        return bool(unsupported > CHEAP_RATIO * supported)
 
     def fit(self, settings: CalibratedSettings) -> Fit:
         """Two latent classes by EM, in which the name is one more sign, and every sign's rate varies with length."""

@@ -11,7 +11,7 @@ from phenospark.errors import InputError
 from phenospark.readers import mmi, omop
 from phenospark.readers.ctakes import read_ctakes
 from phenospark.readers.medlee import from_medlee_table, is_medlee_table, read_medlee
-from phenospark.readers.mention import Mention
+from phenospark.readers.mention import Mention, Row
 from phenospark.readers.metamap import read_metamap_json, read_metamap_xml, read_metamaplite_json
 from phenospark.readers.tabular import BOM, Layout, find_header, is_table, read_table
 from phenospark.store.sources import Source, reading
@@ -38,7 +38,7 @@ MENTION_COLUMNS = {
     "status": [],
     "sectname": [],
 } | omop.COLUMNS
-DOCUMENT_READERS: dict[str, Callable[[Source], Iterator[Mention]]] = {
+DOCUMENT_READERS: dict[str, Callable[[Source], Iterator[Row]]] = {
     "mmi": mmi.read_mmi,
     "metamap-json": read_metamap_json,
     "metamap-xml": read_metamap_xml,
@@ -56,6 +56,9 @@ SIGNATURES = {
     "clamp": re.compile(rb"\A" + omop.CLAMP_ROW.pattern),
 }
 _TYPES = {"line": pa.int64(), "position": pa.uint32(), "negated": pa.bool_(), "score": pa.float64()}
+
+
+_ROW = pa.struct([(name, _TYPES.get(name, pa.string())) for name in Mention._fields])
 
 
 def mention_layout(settings: InputSettings) -> Layout:
@@ -108,15 +111,14 @@ def with_file(table: pa.Table, number: int) -> pa.Table:
 def raw_rows(sources: Iterator[Source], settings: InputSettings) -> Iterator[pa.Table]:
     """Tables of mention columns as given, with `file` and `line`. Small files are batched together."""
     layout = mention_layout(settings)
-    mentions: list[Mention] = []
+    mentions: list[Row] = []
     files: list[int] = []
     tables: list[pa.Table] = []
 
     def flush_mentions() -> Iterator[pa.Table]:
         if mentions:
-            columns = zip(Mention._fields, zip(*mentions, strict=True), strict=True)
-            arrays = {name: pa.array(values, _TYPES.get(name, pa.string())) for name, values in columns}
-            yield pa.table(arrays | {"file": pa.array(files, pa.int32())})
+            rows = pa.Table.from_struct_array(pa.array(mentions, _ROW))
+            yield rows.append_column("file", pa.array(files, pa.int32()))
             mentions.clear()
             files.clear()
 

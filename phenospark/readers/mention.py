@@ -2,7 +2,8 @@
 
 import re
 import zlib
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 PLACEHOLDER_ID = re.compile(r"(0{8}(\.(tx|ti|ab)(\.\d+)?)?|USER)?")
 
@@ -23,11 +24,15 @@ class Mention(NamedTuple):
     problem: str | None = None
 
 
+Row = tuple[Any, ...]  # a Mention, or a plain tuple of its fields
+
+
 def place(spans: str) -> int:
     """From `start/length,start/length`. Equal places make a repeated mention count once; 0 is kept for unknown."""
     return zlib.crc32(spans.encode()) or 1
 
 
+@lru_cache(maxsize=256)
 def note_id(given: str | None, path: str) -> str:
     given = (given or "").strip().strip("'\"")  # pymetamap leaves quotes around ids
     return path if PLACEHOLDER_ID.fullmatch(given) else given
