@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from phenospark.spark.jars import fetch
 
 PACKAGE = "pitt.search:semanticvectors:5.8"
-TRAINING = "-dimension 1000 -seedlength 10 -termweight logentropy -maxnonalphabetchars -1 -filteroutnumbers false"
+TRAINING = "-dimension 1000 -seedlength 10 -termweight logentropy -maxnonalphabetchars -1"
 REFLECTIVE = "-initialtermvectors random -docindexing incremental -trainingcycles 2"
 
 

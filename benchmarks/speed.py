@@ -24,6 +24,7 @@ PARTS = [
     "plain_ways",
     "nightly",
     "readers",
+    "umls",
     "small",
     "shapes",
     "scaling",
@@ -109,6 +110,8 @@ class Benchmarks:
                 f"ingest, {mentions:,} MMI mentions in {files:,} files ({mentions / measured.stage('records'):,.0f}"
                 " read a second)"
             )
+
+    def umls(self) -> None:
         job = ["ingest", "--mentions", corpus(self.scratch, 1) / "mentions", "--knowledge", corpora.mrrel(self.scratch)]
         run_job(self.store, job).show("ingest, with 50 million rows of MRREL")
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from phenospark.arrays import distinct, flags, grouped, per_value, positions, strings
+from phenospark.arrays import distinct, flags, per_value, positions, strings
 from phenospark.config import InputSettings
 from phenospark.readers.cleaning import Cleaner
 from phenospark.readers.formats import adapted, mention_layout, raw_rows
@@ -19,13 +19,12 @@ from phenospark.readers.notes import clean_notes, note_keys, notes_layout, with_
 from phenospark.readers.receipts import READ, RECEIPTS, WAITING, marks, receipts_for
 from phenospark.records.block import NOTE_COLUMNS, NOTES, Block
 from phenospark.records.identity import Lens, settled
-from phenospark.records.parcels import SHARED, Parcel, bucket_of, parcels_in, tables_of
+from phenospark.records.parcels import MAX_BUCKETS, SHARED, Parcel, bucket_of, dealt, parcels_in, tables_of
 from phenospark.spark import kernels
 from phenospark.tables import PARCELS, REJECTS
 
 BUCKET_MENTIONS = 2_000_000
 SHUFFLE_MENTIONS = 12_000_000  # held by a task before it deals them out; more makes fewer, larger parcels
-MAX_BUCKETS = 60_000
 TERMS = pa.schema([(name, pa.string()) for name in ("cui", "name", "semantic_type")])
 
 
@@ -90,7 +89,9 @@ class Intake:
     def match_notes(self, _: int, parcels: list[Parcel]) -> Iterator[Parcel]:
         yield from (parcel for parcel in parcels if parcel.kind not in ("block", "directory"))
         if blocks := [Block.unpack(parcel) for parcel in parcels if parcel.kind == "block"]:
-            directory = pa.concat_tables([NOTES.empty_table(), *tables_of(parcels, "directory")])
+            directory = pa.concat_tables(
+                [NOTES.empty_table(), *(t.select(NOTES.names) for t in tables_of(parcels, "directory"))]
+            )
             block, rejects, waiting = with_patients(Block.concat(blocks), directory)
             yield from self._by_patient(block)
             yield from self._rejected(rejects)
@@ -138,10 +139,9 @@ def read_records(
         cleaner = notes_cleaner(notes, settings)
 
         def deal_notes(raws: RawRows) -> Iterator[pa.Table]:
-            for rows in filter(len, (clean_notes(raw, cleaner) for raw in filter(len, raws))):
-                keyed = rows.append_column("bucket", pa.array(bucket_of(note_keys(rows), buckets)))
-                for bucket, part in grouped(keyed, "bucket"):
-                    yield Parcel.pack(bucket, "directory", part.drop_columns("bucket")).row()
+            for rows in (clean_notes(raw, cleaner) for raw in filter(len, raws)):
+                keyed = rows.append_column("key", note_keys(rows))
+                yield from (parcel.row() for parcel in dealt(keyed, "key", buckets, "directory"))
 
         parcels = parcels.union(notes.map(spark, notes_layout(settings), deal_notes, PARCELS.ddl))
         parcels = kernels.map_buckets(kernels.regrouped(parcels, buckets), intake.match_notes)

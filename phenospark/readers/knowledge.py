@@ -1,27 +1,30 @@
 """Knowledge in any format, as the `knowledge` and `terms` tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyspark import StorageLevel
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from phenospark.arrays import distinct, flags
+from phenospark.arrays import distinct, flags, plain, whole
 from phenospark.errors import InputError
 from phenospark.readers import literature, umls, values
 from phenospark.readers.formats import with_file
 from phenospark.readers.inputs import Inputs, Location, RawRows
 from phenospark.readers.predicates import canonical
-from phenospark.readers.receipts import READ, RECEIPTS, Receipt, receipts_for
+from phenospark.readers.receipts import READ, RECEIPTS, Receipt, marks, receipts_for
 from phenospark.readers.tabular import Layout, read_table
-from phenospark.spark.kernels import to_arrow
+from phenospark.records.parcels import MAX_BUCKETS, SHARED, Parcel, by_bucket, dealt, parcels_in, tables_of
+from phenospark.spark import kernels
 from phenospark.store.files import normalised
 from phenospark.store.sources import InputFile, Source, reading
-from phenospark.tables import KNOWLEDGE, Column, Table
+from phenospark.tables import KNOWLEDGE, KNOWLEDGE_REJECTS, PARCELS, TERMS, Column, Table
 
 TRIPLES = Layout(
     {
@@ -36,9 +39,8 @@ TRIPLES = Layout(
     },
     ["subject", "predicate", "object"],
 )
-# One stream carries triples, terms (subject: the id; object: the value), rejects and receipts (predicate: the reason).
-_EXTRA = [("kind", "string"), ("article", "string"), ("file", "int"), ("line", "bigint")]
-_ROWS = Table("rows", "", "", KNOWLEDGE.columns + tuple(Column(name, kind, "") for name, kind in _EXTRA))
+BUCKET_BYTES = 128 << 20  # of input
+STATEMENTS = Table("statements", "Triples as read", "none", (*KNOWLEDGE.columns, Column("article", "string", "Its id")))
 
 
 @dataclass(frozen=True)
@@ -61,41 +63,75 @@ def knowledge_inputs(locations: Sequence[Location]) -> Inputs:
 def read_knowledge(
     spark: SparkSession, inputs: Inputs, min_support: int, max_reject_share: float
 ) -> Iterator[tuple[Knowledge, DataFrame, Receipt]]:
-    """The knowledge and its rejects. The parsed rows are cached while the context is open."""
-    kernel = partial(_knowledge_rows, files=inputs.numbered())
-    rows = inputs.map(spark, TRIPLES, kernel, _ROWS.ddl, read_files=_raw_rows).persist()
+    """The knowledge and its rejects. The parsed files are cached while the context is open."""
+    files = inputs.numbered()
+    buckets = min(MAX_BUCKETS, 2 + sum(file.size for file in inputs.files) // BUCKET_BYTES + 32 * len(inputs.frames))
+
+    def parse(raws: RawRows) -> Iterator[pa.Table]:
+        return (parcel.row() for parcel in _parcels(raws, files))
+
+    parsed = inputs.map(spark, TRIPLES, parse, PARCELS.ddl, read_files=_raw_rows).persist(StorageLevel.DISK_ONLY)
     try:
-        receipts = to_arrow(rows.where("kind = 'receipt'").select("file", "predicate", "support", "line", "object"))
-        kinds = sorted(set(receipts["object"].drop_null().to_pylist()))
-        receipt = Receipt.of(receipts.drop_columns("object").rename_columns(RECEIPTS.names), inputs.numbered())
+        shared = list(parcels_in([kernels.to_arrow(parsed.where(parsed["bucket"] == SHARED))]))
+        receipt = Receipt.of(pa.concat_tables([RECEIPTS.empty_table(), *tables_of(shared, "receipts")]), files)
         if not receipt.rows:
             raise InputError("the knowledge is empty: it has no rows")
         if problem := receipt.excess(max_reject_share):
             raise InputError(f"in the knowledge, {problem}")
-        terms = rows.where("kind not in ('triple', 'receipt', 'reject')").select(
-            "kind", F.col("subject").alias("id"), F.col("object").alias("value")
+        kinds = sorted({table["kind"][0].as_py() for table in tables_of(shared, "kinds")})
+        merges = pa.concat_tables([TERMS.empty(), *tables_of(shared, "merges")]).sort_by("value").combine_chunks()
+        triples = _reduced(
+            parsed,
+            "statements",
+            "subject",
+            buckets,
+            partial(_renamed, merges),
+            partial(_counted, min_support),
+            KNOWLEDGE,
         )
-        knowledge = Knowledge(rows.where("kind = 'triple'"), terms.distinct(), kinds)
-        rejects = rows.where("kind = 'reject'").selectExpr("source as file", "line", "predicate as reason")
-        yield replace(knowledge, triples=_counted(knowledge, min_support)), rejects, receipt
+        terms = _reduced(parsed, "terms", "id", buckets, distinct, distinct, TERMS)
+        yield Knowledge(triples, terms, kinds), kernels.unpacked(parsed, "rejects", KNOWLEDGE_REJECTS), receipt
     finally:
-        rows.unpersist()
+        parsed.unpersist()
 
 
-def _counted(knowledge: Knowledge, min_support: int) -> DataFrame:
-    """Retired ids are renamed first, so that an article that uses both ids counts once."""
-    triples = knowledge.triples
-    if "merged" in knowledge.term_kinds:
-        merged = F.broadcast(knowledge.terms_of("merged").groupBy("id").agg(F.min("value").alias("value")))
-        for side in ("subject", "object"):
-            triples = triples.join(merged, F.col(side) == F.col("id"), "left")
-            triples = triples.withColumn(side, F.coalesce("value", side)).drop("id", "value")
-    key = KNOWLEDGE.names[:4]
-    triples = triples.where("subject != object")
-    curated = triples.where("article is null").groupBy(key).agg(F.max("support").alias("support"))
-    counted = triples.where("article is not null").groupBy(key).agg(F.countDistinct("article").alias("support"))
-    result = curated.union(counted) if "article" in knowledge.term_kinds else curated
-    return result.where(F.col("support").isNull() | (F.col("support") >= min_support))
+def _reduced(
+    parsed: DataFrame,
+    kind: str,
+    key: str,
+    buckets: int,
+    prepare: Callable[[pa.Table], pa.Table],
+    combine: Callable[[pa.Table], pa.Table],
+    result: Table,
+) -> DataFrame:
+    """Bring the rows of each key together as parcels, so that Spark handles a row only once, to write it."""
+
+    def deal(batches: kernels.Batches) -> Iterator[Parcel]:
+        for parcel in parcels_in(batches):
+            yield from dealt(prepare(parcel.table()), key, buckets, kind)
+
+    def gather(batches: kernels.Batches) -> Iterator[pa.Table]:
+        for _, parcels in by_bucket(parcels_in(batches)):
+            yield result.build(combine(pa.concat_tables(tables_of(parcels, kind))))
+
+    shuffled = kernels.regrouped(kernels.map_to_parcels(kernels.of_kind(parsed, kind), deal), buckets)
+    return kernels.map_tables(shuffled, gather, result.ddl)
+
+
+def _renamed(merges: pa.Table, statements: pa.Table) -> pa.Table:
+    """Retired ids are renamed before counting, so that an article that uses both ids counts once."""
+    for side in ("subject", "object") if len(merges) else ():
+        current = merges["value"].take(pc.index_in(statements[side], whole(merges["id"])))
+        statements = statements.set_column(STATEMENTS.names.index(side), side, pc.coalesce(current, statements[side]))
+    return statements.filter(pc.field("subject") != pc.field("object"))
+
+
+def _counted(min_support: int, statements: pa.Table) -> pa.Table:
+    groups = distinct(statements).group_by(KNOWLEDGE.names[:4], use_threads=False)
+    triples = groups.aggregate([("article", "count"), ("support", "max")])
+    articles = triples["article_count"]
+    support = pc.if_else(pc.greater(articles, 0), articles, triples["support_max"])
+    return triples.append_column("support", support).filter(pc.greater_equal(support, min_support).fill_null(True))
 
 
 def _raw_rows(sources: Iterator[Source]) -> RawRows:
@@ -136,26 +172,27 @@ def _from_table(raw: pa.Table) -> Iterator[pa.Table]:
     yield canonical(pa.table(columns | {"support": support}).filter(problems.is_null()))
 
 
-def _knowledge_rows(raws: RawRows, files: dict[int, InputFile]) -> Iterator[pa.Table]:
+def _parcels(raws: RawRows, files: dict[int, InputFile]) -> Iterator[Parcel]:
     """Parts with `problem` are rejects, a part with `read` counts usable rows, and the rest are terms or triples."""
     for raw in filter(len, raws):
-        file = raw["file"][0].as_py()
+        file = plain(raw["file"])[:1]
         unparsed = "line" in raw.column_names and "problem" not in raw.column_names
         for part in filter(len, _from_table(raw) if unparsed else [raw.drop_columns("file")]):
-            receipt = {"kind": "receipt", "file": file, "predicate": READ, "support": 0}
             if "problem" in part.column_names:
-                rejects = pa.table({"file": [file] * len(part), "reason": part["problem"], "line": part["line"]})
-                counts = receipts_for(rejects).rename_columns(["file", "predicate", "support", "line"]).to_pylist()
-                yield _ROWS.from_rows([receipt | {"support": len(part)}, *(receipt | count for count in counts)])
-                origin = {"kind": ["reject"] * len(part), "source": [files[file].path] * len(part)}
-                yield _ROWS.build(origin | {"predicate": part["problem"], "line": part["line"]})
+                rejects = pa.table(
+                    {"file": pa.repeat(file[0], len(part)), "line": part["line"], "reason": part["problem"]}
+                )
+                yield Parcel.pack(SHARED, "receipts", marks(file, READ, np.array([len(part)])))
+                yield Parcel.pack(SHARED, "receipts", receipts_for(rejects))
+                paths = pa.repeat(files[file[0].as_py()].path, len(part))
+                yield Parcel.pack(0, "rejects", KNOWLEDGE_REJECTS.build(rejects.set_column(0, "file", paths)))
             elif "read" in part.column_names:
-                yield _ROWS.from_rows([receipt | {"support": part["read"][0].as_py()}])
+                yield Parcel.pack(SHARED, "receipts", marks(file, READ, part["read"].to_numpy()))
             elif "kind" in part.column_names:
-                yield _ROWS.from_rows([receipt | {"object": part["kind"][0].as_py()}])
-                yield _ROWS.build(distinct(part))
+                yield Parcel.pack(0, "terms", TERMS.build(part), codec="lz4")
+                yield Parcel.pack(SHARED, "kinds", part.select(["kind"]).take([0]))
+                if part["kind"][0].as_py() == "merged":  # few enough for every task to have them all
+                    yield Parcel.pack(SHARED, "merges", TERMS.build(part))
             else:
-                if "article" in part.column_names and part["article"].null_count < len(part):
-                    yield _ROWS.from_rows([receipt | {"object": "article"}])
-                affirmed = distinct(part.filter(pc.invert(pc.starts_with(part["predicate"], "NEG_"))))
-                yield _ROWS.build(affirmed.append_column("kind", pa.repeat("triple", len(affirmed))))
+                affirmed = part.filter(pc.invert(pc.starts_with(part["predicate"], "NEG_")))
+                yield Parcel.pack(0, "statements", STATEMENTS.build(distinct(affirmed)), codec="lz4")

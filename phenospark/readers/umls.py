@@ -80,7 +80,7 @@ def _relations(rows: pa.Table) -> Iterator[pa.Table]:
 
 
 def terms(kind: str, ids: pa.Array, values: pa.Array) -> pa.Table:
-    return pa.table({"kind": pa.repeat(kind, len(ids)), "subject": ids, "object": values})
+    return pa.table({"kind": pa.repeat(kind, len(ids)), "id": ids, "value": values})
 
 
 def _names(rows: pa.Table) -> Iterator[pa.Table]:

@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from phenospark.arrays import hashes
+from phenospark.arrays import grouped, hashes
 from phenospark.tables import PARCELS
 
+MAX_BUCKETS = 60_000
 SHARED = -1  # the bucket of parcels that belong to no group of patients
 
 
@@ -47,6 +48,12 @@ class Parcel(NamedTuple):
 
 def bucket_of(ids: pa.Array, buckets: int) -> np.ndarray:
     return (hashes(ids) % np.uint64(buckets)).astype(np.uint16)
+
+
+def dealt(table: pa.Table, key: str, buckets: int, kind: str) -> Iterator[Parcel]:
+    keyed = table.append_column("bucket", pa.array(bucket_of(table[key], buckets)))
+    for bucket, rows in grouped(keyed, "bucket") if len(table) else []:
+        yield Parcel.pack(bucket, kind, rows.drop_columns("bucket"))
 
 
 def parcels_in(batches: Iterable[pa.RecordBatch | pa.Table]) -> Iterator[Parcel]:
