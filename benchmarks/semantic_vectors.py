@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from phenospark.spark.jars import fetch
 
 PACKAGE = "pitt.search:semanticvectors:5.8"
-TRAINING = "-dimension 1000 -seedlength 10 -termweight logentropy -maxnonalphabetchars -1"
+TRAINING = "-dimension 1000 -seedlength 10 -termweight logentropy"
 REFLECTIVE = "-initialtermvectors random -docindexing incremental -trainingcycles 2"
 
 
@@ -27,21 +27,20 @@ def seconds(mentions: Path, scratch: Path) -> tuple[float, float]:
             (work / f"patients/{patient}").write_text(" ".join(cuis.as_py()))
 
     java, began = ["java", "-Xmx8g", "-cp", f"{jars}/*"], time.time()
-    index = [*java, "org.apache.lucene.demo.IndexFiles", "-docs", "patients"]
+    index = [*java, "pitt.search.lucene.IndexFilePositions", "patients"]
     subprocess.run(index, cwd=work, check=True, stdout=subprocess.DEVNULL)
-    indexed, document_passes = time.time(), 0
+    indexed = time.time()
     train = [
         *java,
         "pitt.search.semanticvectors.BuildIndex",
         *TRAINING.split(),
         *REFLECTIVE.split(),
         "-luceneindexpath",
-        "index",
+        "positional_index",
     ]
     with subprocess.Popen(train, cwd=work, stderr=subprocess.PIPE, text=True) as process:
         for line in process.stderr:
-            document_passes += "Writing vectors incrementally" in line
-            if document_passes == 2:
+            if "termvectors2.bin" in line:
                 process.kill()
                 return indexed - began, time.time() - indexed
     raise SystemExit("Semantic Vectors ended before its second training cycle")

@@ -82,6 +82,7 @@ class Benchmarks:
         for name, millions in (("plain_vectors", 1), ("self_join", 10)):
             [seconds] = alternative(name, corpus(self.scratch, millions) / "mentions")
             print(f"\n{name} on {millions} million mentions: {seconds:.1f} s", flush=True)
+        run_job(self.store, labelling(corpus(self.scratch, 1))).show("label, 1 million")
         folder = corpus(self.scratch, 10)
         run_job(self.store, ["associate", "--mentions", folder / "mentions"]).show("associate, 10 million")
         seeds = dict(list(Warehouse().seeds().items())[:20])

@@ -210,8 +210,8 @@ class Stages:
         with self.work.stage("seeds"):
             if not touches(training.triples, whole(self.concepts["cui"])):
                 raise InputError(
-                    "the knowledge shares no concept id with the mentions, so they use different vocabularies (the "
-                    f"mentions have ids such as {self.concepts['cui'][0]}). For OMOP ids, set input.concept_map"
+                    "the knowledge shares no concept id with the mentions, so they use different vocabularies; for "
+                    "OMOP concept ids, set input.concept_map"
                 )
             targets = self.lexicon.targets(list(phenotypes))
         if settings.method in VECTOR_METHODS:

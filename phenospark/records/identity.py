@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from phenospark.arrays import changes, factorize, flags, mix, positions, strings, whole
 from phenospark.records.block import Block
 
+TELLING_ROWS = 3
 UNDATED = np.iinfo(np.int32).max
 
 
@@ -58,7 +59,10 @@ def _repeats(block: Block, note: np.ndarray, current: np.ndarray) -> np.ndarray:
     order = np.lexsort((block.notes["file"].to_numpy()[examples], note_days(block)[examples], content, note[examples]))
     repeated = np.empty(len(examples), bool)
     repeated[order] = ~changes(note[examples][order], content[order])
-    return repeated[copy]
+    # When a note is spread over several files, two of its small parts can be alike by chance.
+    spread = np.bincount(note[examples], current[examples] & ~repeated)[note[examples]] > 1
+    small = np.bincount(copy, np.bincount(block.note, minlength=len(copy))) < TELLING_ROWS
+    return (repeated & ~(spread & small))[copy]
 
 
 @dataclass(frozen=True)

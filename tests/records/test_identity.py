@@ -21,8 +21,10 @@ def naive_record(files):
             notes[patient, note][version][number].append(cui)
     record = Counter()
     for key, versions in notes.items():
-        for delivery in {tuple(sorted(cuis)) for cuis in versions[max(versions)].values()}:
-            record.update((*key, cui) for cui in delivery)
+        parts = Counter(tuple(sorted(cuis)) for cuis in versions[max(versions)].values())
+        for cuis, files_with_it in parts.items():
+            copies = len(parts) == 1 or len(cuis) >= 3
+            record.update((*key, cui) for cui in cuis * (1 if copies else files_with_it))
     return record
 
 
@@ -30,6 +32,10 @@ def naive_record(files):
 def test_versions_spans_and_repeats_follow_the_identity_rules(files):
     mentions, _ = read(*map(as_csv, files))
     assert Counter((row["patient_id"], row["note_id"], row["cui"]) for row in mentions) == naive_record(files)
+
+
+def test_parts_that_are_alike_by_chance_all_count():
+    assert len(read(*(as_csv([("p", "1", "", cui)]) for cui in "AAB"))[0]) == 3
 
 
 def test_the_parts_of_one_spark_write_are_never_repeats():
