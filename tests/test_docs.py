@@ -45,5 +45,6 @@ def test_the_demo_the_readme_and_the_python_page(spark, tmp_path, monkeypatch):
     run_commands(line for line in lines if line.startswith("phenospark"))
     assert (tmp_path / "labels.csv").read_text().count("\n") == 3001
     names = {}
-    exec(blocks("docs/python.md", "python"), names)
+    # The shared JVM reads relative paths from the folder it started in, not from this test's.
+    exec(blocks("docs/python.md", "python").replace('"demo-store/', f'"{tmp_path}/demo-store/'), names)
     assert names["labels"].count() == 3000 and names["network"].edges.count() >= 6
