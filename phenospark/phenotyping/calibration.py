@@ -52,6 +52,10 @@ class Evidence:
         return float(low), float(high)
 
 
+def capped_intercept(intercept: float, slope: float, low: float, high: float) -> float:
+    return min(intercept, logit(NO_EVIDENCE_CEILING) - max(slope * low, slope * high))
+
+
 def calibrate(evidence: Evidence, rate: float, settings: CalibratedSettings) -> Fit:
     """For a phenotype whose named patients are cases."""
     named, (low, high) = evidence.named, evidence.length_range(settings)
@@ -65,8 +69,7 @@ def calibrate(evidence: Evidence, rate: float, settings: CalibratedSettings) -> 
         rate = min(max(rate, expit(design @ plain)[named].mean()), USUAL_RATE)
     *weights, slope, bias = _maximise(design, evidence, means, spreads, rate)
 
-    intercept = bias + np.log(1 - rate) - slope * (low + high) / 2
-    intercept = min(intercept, logit(NO_EVIDENCE_CEILING) - max(slope * low, slope * high))
+    intercept = capped_intercept(bias + np.log(1 - rate) - slope * (low + high) / 2, slope, low, high)
     anchor_weight = logit(NAMED_FLOOR) - intercept - min(slope * low, slope * high)
     return Fit("fitted", np.array(weights), anchor_weight, intercept, slope, low, high, rate)
 

@@ -12,7 +12,7 @@ from scipy.special import expit, logit
 
 from phenospark.config import CalibratedSettings
 from phenospark.phenotyping.bags import with_data
-from phenospark.phenotyping.calibration import NO_EVIDENCE_CEILING, Evidence, Fit
+from phenospark.phenotyping.calibration import Evidence, Fit, capped_intercept
 
 DILUTED_BELOW = 0.55  # real diseases vary enough to look 60% pure; only less than this is taken for false names
 CHEAP_RATIO = 0.35  # of the naming rates without any support and with much
@@ -31,6 +31,11 @@ class Dilution:
     @cached_property
     def band(self) -> np.ndarray:
         return np.digitize(self.evidence.length, np.quantile(self.evidence.length, np.arange(1, BANDS) / BANDS))
+
+    @cached_property
+    def row_weights(self) -> np.ndarray:
+        """These undo the oversampling of the named."""
+        return np.where(self.evidence.named, 1 / self.evidence.oversampling, 1)
 
     def _beyond_controls(self, values: np.ndarray) -> np.ndarray:
         """Each named patient's value, less the mean of the unnamed whose records are as long."""
@@ -65,8 +70,7 @@ class Dilution:
 
     def _names_are_cheap(self) -> bool:
         """Where the unsupported are seldom named, a disease that is often left untreated looks just like dilution."""
-        named = self.evidence.named
-        rows = np.where(named, 1 / self.evidence.oversampling, 1)
+        named, rows = self.evidence.named, self.row_weights
         unsupported, supported = (
             (rows * named)[group].sum() / (rows[group].sum() + 1e-9)
             for group in (~self.support.any(axis=0), self.support.all(axis=0))
@@ -79,7 +83,7 @@ class Dilution:
         backed = evidence.roles != "near"  # concepts that are merely close go with the false names too
         used = np.flatnonzero(backed | (backed.sum() < 2))
         signs = sparse.hstack([self.present[:, used], evidence.named[:, None].astype(float)], format="csr")
-        rows = np.where(evidence.named, 1 / evidence.oversampling, 1)
+        rows = self.row_weights
         case = np.where(evidence.named, 1, 0.3) * self.support.mean(axis=0) ** 2
         for _ in range(ROUNDS):
             classes = [bands * (rows * share)[:, None] for share in (case, 1 - case)]
@@ -95,7 +99,7 @@ class Dilution:
         low, high = evidence.length_range(settings)
         design = np.c_[evidence.length.clip(low, high) * (high > low), np.ones(len(case))]
         slope, intercept = np.linalg.lstsq(design, without_signs[self.band], rcond=None)[0]
-        intercept = min(intercept, logit(NO_EVIDENCE_CEILING) - max(slope * low, slope * high))
+        intercept = capped_intercept(intercept, slope, low, high)
         # The weights are for having a sign at all, and a score uses its activation.
         usual_activation = (evidence.features.T @ case + 1e-9) / (self.present.T @ case + 1e-9)
         feature_weights = np.zeros(len(backed))

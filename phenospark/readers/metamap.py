@@ -86,13 +86,8 @@ def _document(source: Source, document: Any, line: int) -> Iterator[Mention]:
                 types = ",".join(_text(one) or "" for one in _items(candidate, "SemTypes", "STs"))
                 flag = _text(candidate, "Negated")
                 assessed = flag is not None and NEGATABLE.intersection(types_in(types))
-                negated = (
-                    True
-                    if flag == "1" or (flag is None and negations.issuperset(spans.split(",")))
-                    else False
-                    if assessed
-                    else None
-                )
+                denied = negations.issuperset(spans.split(",")) if flag is None else flag == "1"
+                negated = denied if denied or assessed else None
                 score = abs(float(_text(candidate, "CandidateScore", "NegScore") or "nan")) / 1000
                 if (cui, spans) not in best or score > (best[cui, spans].score or 0):
                     name = _text(candidate, "CandidatePreferred", "UMLSPreferred")
