@@ -8,15 +8,16 @@ import sys
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import phenospark
 from benchmarks import corpora, semantic_vectors
+from benchmarks.alternatives import run_out, timed
 from benchmarks.corpora import Warehouse, corpus
 from benchmarks.measure import alternative, run_job
 from phenospark.spark.jars import spark_home
-from tests.integration.servers import free_port, server
+from tests.integration.servers import free_port, spark_daemon
 
 PARTS = [
     "warehouse",
@@ -88,9 +89,8 @@ class Benchmarks:
         seeds = dict(list(Warehouse().seeds().items())[:20])
         model = phenospark.fit(folder / "mentions", folder / "knowledge.parquet", seeds, "paper")
         for name, scores in (("forward", model.activations()), ("by influence", model.apply())):
-            began = time.time()
-            scores.write.format("noop").mode("overwrite").save()
-            print(f"activation {name}, 20 phenotypes, 10 million mentions: {time.time() - began:.1f} s")
+            seconds = timed(partial(run_out, scores))
+            print(f"activation {name}, 20 phenotypes, 10 million mentions: {seconds:.1f} s")
 
     def nightly(self) -> None:
         folder, arrivals = corpus(self.scratch, 100), self.scratch / "arrivals"
@@ -153,15 +153,7 @@ class Benchmarks:
         environment = os.environ | {"SPARK_HOME": str(spark_home()), "SPARK_LOCAL_IP": "127.0.0.1"}
 
         def daemon(pinned: list, role: str, own_port: int, *more: object) -> object:
-            start = [
-                *pinned,
-                spark_home() / "bin/spark-class",
-                f"org.apache.spark.deploy.{role}",
-                "--host",
-                "127.0.0.1",
-            ]
-            ports = ["--port", own_port, "--webui-port", free_port()]
-            return server([*start, *ports, *more], own_port, self.scratch / f"{own_port}.log", env=environment)
+            return spark_daemon(role, own_port, self.scratch / f"{own_port}.log", *more, prefix=pinned, env=environment)
 
         url = f"spark://127.0.0.1:{port}"
         options = (

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+from phenospark.spark.jars import spark_home
 from tests.helpers import ROOT
 
 
@@ -52,6 +53,12 @@ def server(command, port, log, **options):
             yield process
         finally:
             kill_tree(process)
+
+
+def spark_daemon(role, port, log, *more, prefix=(), **options):
+    """A standalone master or worker."""
+    start = [*prefix, spark_home() / "bin/spark-class", f"org.apache.spark.deploy.{role}", "--host", "127.0.0.1"]
+    return server([*start, "--port", port, "--webui-port", free_port(), *more], port, log, **options)
 
 
 def clean_environment(**more):

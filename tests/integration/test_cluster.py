@@ -11,7 +11,7 @@ import pytest
 
 from phenospark.spark.jars import spark_home
 from tests.helpers import ROOT, config, exported, keyed, ok
-from tests.integration.servers import clean_environment, command, free_port, server, virtual_environment, wait_for
+from tests.integration.servers import clean_environment, command, free_port, spark_daemon, virtual_environment, wait_for
 
 pytestmark = pytest.mark.integration
 
@@ -27,17 +27,7 @@ def cluster(tmp_path_factory):
     )
 
     def daemon(name, role, own_port, *more):
-        start = [
-            spark_home() / "bin/spark-class",
-            f"org.apache.spark.deploy.{role}",
-            "--host",
-            "127.0.0.1",
-            "--port",
-            own_port,
-        ]
-        return server(
-            [*start, "--webui-port", free_port(), *more], own_port, folder / f"{name}.log", env=environment, cwd=folder
-        )
+        return spark_daemon(role, own_port, folder / f"{name}.log", *more, env=environment, cwd=folder)
 
     with ExitStack() as stack:
         stack.enter_context(daemon("master", "master.Master", port))

@@ -162,13 +162,13 @@ def test_catalog_tables_and_hadoop_uris(spark, tmp_path, monkeypatch):
 
 def test_the_python_interface_gives_the_jobs_results(spark, hospital, labelled, tmp_path):
     mentions, knowledge = (spark.read.parquet(str(hospital / f"{name}.parquet")) for name in ("mentions", "knowledge"))
-    before = spark.conf.getAll if hasattr(spark.conf, "getAll") else None
+    before = spark.conf.getAll
     phenospark.fit(mentions, knowledge, {f"disease_{n}": f"disease {n}" for n in range(4)}).save(
         tmp_path / "model.json"
     )
     labels = phenospark.load_model(tmp_path / "model.json").apply(mentions).collect()
     assert keyed(labels, "score") == keyed(exported(labelled, "labels"), "score")
-    assert before is None or spark.conf.getAll == before
+    assert spark.conf.getAll == before
 
 
 def test_explain_and_concepts(spark, labelled, tmp_path):
