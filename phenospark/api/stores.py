@@ -13,7 +13,7 @@ from phenospark.config.loading import make_settings
 from phenospark.errors import InputError
 from phenospark.pipeline.history import listing
 from phenospark.pipeline.runs.opt_outs import opt_out_for
-from phenospark.pipeline.runs.rows import rows_of, table_names
+from phenospark.pipeline.runs.outputs import rows_of, table_names
 from phenospark.spark.kernels import to_spark
 from phenospark.spark.session import get_session
 from phenospark.store import store

@@ -9,7 +9,8 @@ from phenospark.phenotyping.preview import TREATMENTS, Preview, preview
 from phenospark.phenotyping.seeds import Lexicon
 from phenospark.pipeline.runs.run import Run, new_run
 from phenospark.pipeline.runs.stages import Data, need_vectors, prepare, training_on
-from phenospark.pipeline.runs.stored import Stored, stored_data
+from phenospark.pipeline.runs.stored import Stored
+from phenospark.pipeline.runs.stored_data import stored_data
 from phenospark.pipeline.summary import aligned
 
 MATCHES = 20

@@ -14,7 +14,7 @@ from phenospark.pipeline.runs.run import new_run
 from phenospark.pipeline.runs.workspace import Workspace
 from phenospark.readers.opt_out import OptOut
 from phenospark.store import log
-from phenospark.store.files import replace_file
+from phenospark.store.file_systems import replace_file
 from phenospark.store.manifest import checked
 from phenospark.store.rewriting import copy_without, kind_of, patients_in
 from phenospark.store.store import Store, new_run_id, open_store

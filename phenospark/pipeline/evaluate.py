@@ -20,7 +20,8 @@ from phenospark.pipeline import summary
 from phenospark.pipeline.cohorts.ledger import stored_ledger
 from phenospark.pipeline.cohorts.models import label_free_models
 from phenospark.pipeline.runs.run import Run, new_run
-from phenospark.pipeline.runs.stored import Stored, stored_data
+from phenospark.pipeline.runs.stored import Stored
+from phenospark.pipeline.runs.stored_data import stored_data
 from phenospark.readers import lists
 from phenospark.readers.joins import SAMPLE_IDS, is_thin, likely_cause
 from phenospark.readers.sources import Source

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from phenospark.config import Settings
 from phenospark.errors import InputError
 from phenospark.pipeline.runs.destinations import write_rows
+from phenospark.pipeline.runs.omop import undated_members
 from phenospark.pipeline.runs.opt_outs import opt_out_for
-from phenospark.pipeline.runs.rows import holder_of, rows_of, undated_members
+from phenospark.pipeline.runs.outputs import holder_of, rows_of
 from phenospark.pipeline.runs.stored import Stored
 from phenospark.report.graphml import graphml
 from phenospark.store.files import write_file

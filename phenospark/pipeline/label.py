@@ -15,8 +15,8 @@ from phenospark.pipeline.cohorts.requested import check_request, requested
 from phenospark.pipeline.cohorts.rescoring import keep_cohort
 from phenospark.pipeline.cohorts.sizes import history_rows, keep_history
 from phenospark.pipeline.runs.cache import cached, fingerprint
+from phenospark.pipeline.runs.omop import cohort_ids
 from phenospark.pipeline.runs.opt_outs import remember_opt_out
-from phenospark.pipeline.runs.rows import cohort_ids
 from phenospark.pipeline.runs.run import Run, new_run
 from phenospark.pipeline.runs.stages import Data, prepare, vectors_key
 from phenospark.spark.kernels import Named, Tables, map_many, summed

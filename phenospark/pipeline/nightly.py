@@ -12,16 +12,16 @@ from phenospark.phenotyping.model import Model
 from phenospark.phenotyping.seeds import definition
 from phenospark.phenotyping.studies import definitions, study_reasons
 from phenospark.pipeline import label
+from phenospark.pipeline.checks.check import Check
+from phenospark.pipeline.checks.night import check_night
 from phenospark.pipeline.cohorts import new_files
-from phenospark.pipeline.cohorts.checks import Check
 from phenospark.pipeline.cohorts.ledger import outdated, updated
-from phenospark.pipeline.cohorts.measures import check_night
 from phenospark.pipeline.cohorts.models import fit_models, keep_model, model_settings, studied
 from phenospark.pipeline.cohorts.requested import check_request, frozen_with, requested
 from phenospark.pipeline.cohorts.rescoring import rescore
 from phenospark.pipeline.runs import publishing, status
+from phenospark.pipeline.runs.omop import cohort_ids, undated_members
 from phenospark.pipeline.runs.opt_outs import list_digest, remember_opt_out
-from phenospark.pipeline.runs.rows import cohort_ids, undated_members
 from phenospark.pipeline.runs.run import Run, new_run
 from phenospark.pipeline.runs.stages import (
     EMPTY,

@@ -24,7 +24,9 @@ from phenospark.report.sheet import sheet
 from phenospark.review import sampling
 from phenospark.review.ledger import Chart, Ledger, Row, chart_of
 from phenospark.spark.kernels import Tables
-from phenospark.store.files import file_system, resolved, write_file
+from phenospark.store.file_systems import file_system
+from phenospark.store.files import write_file
+from phenospark.store.paths import resolved
 from phenospark.tables import schema_of
 from phenospark.tables.counts import BINS
 from phenospark.tables.reviews import REVIEW

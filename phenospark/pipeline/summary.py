@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from phenospark.phenotyping.model import Model
 from phenospark.phenotyping.studies import attrition
 from phenospark.report.findings import aim_words, finding, prevalence_words, review_words
-from phenospark.store.files import without_scheme
 from phenospark.store.manifest import Section
+from phenospark.store.paths import without_scheme
 from phenospark.store.store import Store
 from phenospark.tables.counts import Tallies, never_assessed, prevalence, profile_counts, tally_counts, total
 

@@ -15,7 +15,7 @@ from phenospark.pipeline.label import closing_summary
 from phenospark.pipeline.nightly import NIGHT, differing
 from phenospark.pipeline.runs import status
 from phenospark.pipeline.runs.opt_outs import opt_out_for
-from phenospark.pipeline.runs.rows import rows_of
+from phenospark.pipeline.runs.outputs import rows_of
 from phenospark.pipeline.runs.run import TRIAL, new_run
 from phenospark.pipeline.runs.stages import KNOWLEDGE_TABLES, alias_map
 from phenospark.pipeline.runs.stored import Stored

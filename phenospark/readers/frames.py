@@ -15,7 +15,7 @@ from phenospark.readers.layout import WATCHED_ROWS, Layout
 from phenospark.spark import jdbc
 from phenospark.spark.jvm import is_plain_parquet
 from phenospark.spark.kernels import Tables, to_arrow, to_spark
-from phenospark.store.files import literal
+from phenospark.store.paths import literal
 
 BATCH_ROWS = 1_000_000
 SAMPLE_ROWS = 1_000_000

@@ -38,7 +38,7 @@ from phenospark.readers.tabular import columnar_format, folder_columns, read_tab
 from phenospark.spark.jvm import HadoopFileSystem, caused_by, file_options
 from phenospark.spark.kernels import NARROW_ROWS, Named, Outputs, Tables, map_many, session_options, to_spark, union
 from phenospark.spark.session import is_local_mode
-from phenospark.store.files import literal, without_scheme
+from phenospark.store.paths import literal, without_scheme
 from phenospark.tables import schema_of
 
 Location = str | DataFrame

@@ -14,7 +14,7 @@ from phenospark.errors import InputError
 from phenospark.spark.jvm import HadoopFileSystem, file_options
 from phenospark.spark.kernels import session_options, small_frame, union
 from phenospark.spark.session import FEW_ROWS
-from phenospark.store.files import literal, resolved
+from phenospark.store.paths import literal, resolved
 
 SMALL_BYTES = 32 << 20  # a file up to this size is read in one piece
 # Spark's usual allowance for opening a file would make a task of every 30 small ones.

@@ -23,7 +23,7 @@ from phenospark.readers.listing import PATH
 from phenospark.spark import jdbc
 from phenospark.spark.jvm import file_options
 from phenospark.spark.kernels import session_options, union
-from phenospark.store.files import literal
+from phenospark.store.paths import literal
 
 PART = "table_part"
 MAX_PARTS = 200_000

@@ -14,7 +14,7 @@ from phenospark.arrays import changes, whole
 from phenospark.readers.sources import HEAD_BYTES, InputFile, Source, Split
 from phenospark.spark.jvm import file_options
 from phenospark.spark.kernels import Tables
-from phenospark.store.files import literal
+from phenospark.store.paths import literal
 from phenospark.tables import schema_of
 
 START_BYTES = 8 << 10  # of each file, sent to every task so that a later split knows the format and the header

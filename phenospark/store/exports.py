@@ -15,8 +15,10 @@ from phenospark.errors import InputError
 from phenospark.spark.jvm import file_options
 from phenospark.spark.kernels import Tables, map_tables
 from phenospark.spark.session import is_local_mode
-from phenospark.store.files import RemoteFiles, draft_beside, file_system, is_local, resolved, restrict_all, writing
+from phenospark.store.file_systems import RemoteFiles, file_system, restrict_all
+from phenospark.store.files import writing
 from phenospark.store.parquet import write_frame
+from phenospark.store.paths import is_local, resolved, temporary_beside
 from phenospark.store.store import Store, new_run_id
 from phenospark.tables import Table, schema_of
 
@@ -56,7 +58,10 @@ def write_from_executors(frame: DataFrame, declared: Table, to: str, store: Stor
         rows = write_frame(frame, declared, path)
         restrict_all(files, path)
         return rows
-    folder, draft = f"{store.root}/runs/{new_run_id()}" if only_here else draft_beside(path), draft_beside(path)
+    folder, temporary = (
+        f"{store.root}/runs/{new_run_id()}" if only_here else temporary_beside(path),
+        temporary_beside(path),
+    )
     parts, target = file_system(folder), RemoteFiles(path, files.group)
     try:
         parts.make_folder(folder)
@@ -66,11 +71,11 @@ def write_from_executors(frame: DataFrame, declared: Table, to: str, store: Stor
             else _write_lines(frame, suffix, folder)
         )
         names = [f"{folder}/{name}" for name in parts.names(folder) if name.startswith("part-")]
-        target.concatenate(_header(declared, suffix), names, draft)
-        files.replace(draft, path)
+        target.concatenate(_header(declared, suffix), names, temporary)
+        files.replace(temporary, path)
     finally:
         parts.delete(folder)
-        target.delete(draft)
+        target.delete(temporary)
     return rows
 
 

@@ -11,9 +11,9 @@ from pyspark.sql import functions as F
 from phenospark.errors import InputError
 from phenospark.spark.jvm import file_options
 from phenospark.spark.kernels import map_tables, session_options, spark_schema
-from phenospark.store.files import is_local, literal, without_scheme
 from phenospark.store.manifest import FORMAT_VERSION, StoredTable
 from phenospark.store.migration import FORMAT_1_COLUMNS, upgraded_rows
+from phenospark.store.paths import is_local, literal, without_scheme
 from phenospark.store.store import Store
 from phenospark.tables import Table
 

@@ -14,8 +14,9 @@ from phenospark.spark.jvm import file_options
 from phenospark.spark.kernels import Tables, map_tables, session_options, to_arrow
 from phenospark.spark.session import get_session
 from phenospark.store import migration
-from phenospark.store.files import literal, restrict_all
+from phenospark.store.file_systems import restrict_all
 from phenospark.store.parquet import write_frame
+from phenospark.store.paths import literal
 from phenospark.store.store import Store
 from phenospark.tables import Table, declare, schema_of
 from phenospark.tables.registry import TABLES

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from phenospark.store.files import replace_file
+from phenospark.store.file_systems import replace_file
 from phenospark.store.store import Store
 
 

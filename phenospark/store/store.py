@@ -15,9 +15,10 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from phenospark.errors import InputError, RunError, disk_faults
-from phenospark.store.files import file_system, is_local, resolved, restrict_all, without_scheme
+from phenospark.store.file_systems import file_system, restrict_all
 from phenospark.store.manifest import FORMAT_VERSION, Manifest, checked
 from phenospark.store.migration import upgraded_manifest
+from phenospark.store.paths import is_local, resolved, without_scheme
 
 OWN = ("runs", "current", "state", "status.json")  # all that a store has in its folder
 RUN_TIME = "%Y%m%dT%H%M%S"

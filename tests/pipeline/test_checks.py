@@ -12,7 +12,9 @@ from hypothesis import strategies as st
 from phenospark.arrays import sum_by
 from phenospark.config import NightlySettings
 from phenospark.phenotyping.feeds import BUCKETS, COUNTED, Meter, nights_of
-from phenospark.pipeline.cohorts import checks
+from phenospark.pipeline.checks.cohorts import cohort_checks
+from phenospark.pipeline.checks.drift import drift_checks
+from phenospark.pipeline.checks.sources import source_checks, volume_checks
 
 FIRST = date(2025, 11, 3)
 HOLIDAYS = {
@@ -70,10 +72,10 @@ class Feed:
         size = shared | {"phenotype": "d", "patients": totals[1] // 5, "cohort": cohort, "restarts": first}
         size |= {"entered": None if first else entered, "left": None if first else left}
         feeds, sizes = [*self.feeds, feed], [*self.sizes, size]
-        found = checks.source_checks(feeds, self.settings)
+        found = source_checks(feeds, self.settings)
         if not first:
-            found += checks.volume_checks(self.totals[0], totals[0], self.settings)
-            found += checks.cohort_checks(sizes, {one["run"]: one["gained"] for one in feeds}, self.settings)
+            found += volume_checks(self.totals[0], totals[0], self.settings)
+            found += cohort_checks(sizes, {one["run"]: one["gained"] for one in feeds}, self.settings)
         feed["accepted"] = failed = [check.check for check in found if check.status == "failed"]
         self.messages = " ".join(check.message for check in found if check.message)
         if accept or not failed:
@@ -92,7 +94,7 @@ def test_at_most_one_of_60_ordinary_nights_is_held(notes):
         feed = Feed(notes, seed)
         held = [(n, failed) for n in range(1, 61) if (failed := feed.night(n, accept=True))]
         assert len(held) <= 1, (seed, held)
-        assert [one for one in checks.drift(feed.feeds, FIRST) if one.status != "passed"] == []
+        assert [one for one in drift_checks(feed.feeds, FIRST) if one.status != "passed"] == []
 
 
 OTHER_MIX = np.random.default_rng(1).dirichlet(np.full(BUCKETS, 0.7))
@@ -145,9 +147,7 @@ def test_an_archive_and_a_weekly_source_may_be_quiet():
             brings = (row["day"] - FIRST).days in days
             quiet = dict.fromkeys(["gained", "lost", *COUNTED], 0)
             history += [row, row | {"source": "other"} | ({} if brings else quiet)]
-        return [
-            (one.source, one.check) for one in checks.source_checks(history, NightlySettings(**settings)) if one.message
-        ]
+        return [(one.source, one.check) for one in source_checks(history, NightlySettings(**settings)) if one.message]
 
     assert failed([0], 20) == failed([0, 7, 14], 20) == failed([0, 1], 20, irregular_sources=["other"]) == []
     assert failed([0, 1], 20) == failed([0, 7], 20) == [("other", "freshness")]
@@ -157,10 +157,10 @@ def test_drift_is_advice():
     feed = Feed(400, 0)
     for n in range(1, 31):
         feed.night(n, mix=(feed.mix + OTHER_MIX) / 2, shares={"unknown": 0.08}, volume=20, accept=True)
-    found = list(checks.drift(feed.feeds, FIRST))
+    found = list(drift_checks(feed.feeds, FIRST))
     assert [one.status for one in found] == ["drifted"] * 3 and all("--retrain" in one.message for one in found)
     assert found[0].value == pytest.approx(0.08, abs=0.01)
-    assert list(checks.drift(feed.feeds, FIRST + timedelta(30))) == []
+    assert list(drift_checks(feed.feeds, FIRST + timedelta(30))) == []
 
 
 # Concept n has the hash n. Context 0 is affirmed, and 1 is negated.

@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from phenospark.errors import InputError, redacted
-from phenospark.store.files import RemoteFiles, restrict_all
+from phenospark.store.file_systems import RemoteFiles, restrict_all
 from phenospark.store.store import Store
 from tests.helpers import ok, refused
 

@@ -10,7 +10,7 @@ from phenospark.config import Settings
 from phenospark.errors import RunError
 from phenospark.pipeline.runs.run import new_run
 from phenospark.pipeline.runs.stored import Stored
-from phenospark.store.files import LocalFiles
+from phenospark.store.file_systems import LocalFiles
 from phenospark.store.store import Store
 from phenospark.tables import declare
 from tests.helpers import ok, refused

@@ -16,7 +16,7 @@ from phenospark.phenotyping.cohorts import cohort_rows, tallies_of
 from phenospark.phenotyping.feeds import PREFIX, Meter
 from phenospark.phenotyping.model import Model
 from phenospark.phenotyping.nights import RESCORED, Rescorer, Results
-from phenospark.pipeline.runs.draft import Draft
+from phenospark.pipeline.runs.run import Run
 from phenospark.pipeline.runs.stages import alias_map, kept_codes
 from phenospark.pipeline.runs.stored import Stored
 from phenospark.readers.local_parquet import Scan
@@ -29,7 +29,7 @@ MAX_AFFECTED = 1_000_000  # with more, everyone is rescored
 OF_ONE_RUN = ["change", "rescored"]  # the tallies that a night does not build on
 
 
-def rescore(run: Draft, model: Model, last: Stored | None, reread: bool, reasons: dict[str, str]) -> pa.Table:
+def rescore(run: Run, model: Model, last: Stored | None, reread: bool, reasons: dict[str, str]) -> pa.Table:
     """`reread` says that every file was read again. Gives the `Meter`'s tallies."""
     model, mentions = model.without_edges(), run.facts(REJECTS)["all_rows"]
     affected = _affected(run, last) if last and not reread and not reasons else None
@@ -67,14 +67,14 @@ def results_of(stored: Stored) -> Results:
     return Results(stored.model, stored.frame(SCORES), stored.frame(COHORT))
 
 
-def keep_cohort(run: Draft, rows: DataFrame) -> None:
+def keep_cohort(run: Run, rows: DataFrame) -> None:
     """With the number of `undated` members as a fact."""
     counted = Observation()
     run.keep(COHORT, rows.observe(counted, F.expr("count_if(first_qualified is null)").alias("undated")))
     run.facts(COHORT).update(counted.get)
 
 
-def tallies_with_moves(run: Draft, tallies: list[DataFrame]) -> pa.Table:
+def tallies_with_moves(run: Run, tallies: list[DataFrame]) -> pa.Table:
     """Added up, with the counts of the run's `changes`."""
     moves = run.frame(CHANGES).selectExpr("phenotype", "'change' as measure", "change as value", "1.0D as count")
     return TALLIES.build(summed(union([*tallies, moves]), *TALLIES.names[:3]))
@@ -84,14 +84,14 @@ def _lasting(last: Stored) -> pa.Table:
     return last.table(TALLIES).filter(~pc.field("measure").isin(OF_ONE_RUN))
 
 
-def _affected(run: Draft, last: Stored) -> pa.Array | None:
+def _affected(run: Run, last: Stored) -> pa.Array | None:
     """The patients who have gained or lost a note, unless they are too many."""
     moved = _flagged(run, run.frame(NOTE_VERSIONS), last, reread=False).where("now != before")
     patients = whole(to_arrow(moved.select("patient_id").distinct().limit(MAX_AFFECTED))["patient_id"])
     return patients if len(patients) < MAX_AFFECTED else None
 
 
-def _flagged(run: Draft, notes: DataFrame, last: Stored | None, reread: bool) -> DataFrame:
+def _flagged(run: Run, notes: DataFrame, last: Stored | None, reread: bool) -> DataFrame:
     """The notes that count `now`, or did `before`, with the other columns that `Meter` takes."""
     as_of = run.settings.nightly.as_of
     assert as_of
@@ -133,7 +133,7 @@ def _taken_back(last: Stored, patients: pa.Array, model: Model) -> DataFrame:
     return map_tables(*(scan if scan.files else Scan(_joined(scan.frame, patients))).feeding(kernel), TALLIES.schema)
 
 
-def _rescorer(run: Draft, model: Model) -> Rescorer:
+def _rescorer(run: Run, model: Model) -> Rescorer:
     codes = kept_codes(run)
     codebook = Codebook.of(codes, alias_map(run.table(ALIASES)))
     return Rescorer(model, Settler.of(codes), codebook, Meter.of(codes, codebook, run.table(CONCEPTS)))

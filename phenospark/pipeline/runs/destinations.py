@@ -11,11 +11,13 @@ from pyspark.sql import DataFrame
 from phenospark.arrays import with_columns
 from phenospark.errors import InputError, without_passwords
 from phenospark.pipeline.runs.cache import digest
-from phenospark.pipeline.runs.rows import Rows, holder_of, logged_changes, rows_of, stamped
+from phenospark.pipeline.runs.change_log import logged_changes, stamped
+from phenospark.pipeline.runs.outputs import holder_of, rows_of
+from phenospark.pipeline.runs.rows import Rows
 from phenospark.spark import jdbc, session
 from phenospark.store import catalog
 from phenospark.store.exports import format_of, write_from_driver, write_from_executors
-from phenospark.store.files import file_system
+from phenospark.store.file_systems import file_system
 from phenospark.store.log import steps_of
 from phenospark.store.state import recalled, remember
 from phenospark.store.store import Store
@@ -64,7 +66,7 @@ def _to_catalog(store: Store, tables: dict[str, Rows], location: str, is_first: 
         raise InputError("this job's catalog has no such schema: give it the nights' --config and Spark options")
     if is_first and spark.catalog.tableExists(listed := f"{schema}.{PUBLISHED_RUNS.name}"):
         _refuse_others(store, [row.run for row in spark.table(listed).collect()])
-    has_dropped = any(map(len, tables[CHANGES.name].at_hand[-1:]))
+    has_dropped = any(map(len, tables[CHANGES.name].in_memory[-1:]))
     catalog.replace_views(spark, schema, {name: rows.frame() for name, rows in tables.items()}, not has_dropped)
 
 
@@ -90,11 +92,11 @@ def _to_folder(store: Store, tables: dict[str, Rows], folder: str, is_first: boo
     for name in files.names(folder):
         if name.startswith((".next-", ".draft-")):  # of a job that was killed
             files.delete(f"{folder}/{name}")
-    drafts = {name: f"{folder}/.next-{uuid.uuid4().hex}.parquet" for name in tables}
+    hidden = {name: f"{folder}/.next-{uuid.uuid4().hex}.parquet" for name in tables}
     for name, rows in tables.items():
-        write_rows(rows, drafts[name], store)
-    for name, draft in drafts.items():
-        files.replace(draft, f"{folder}/{name}.parquet")
+        write_rows(rows, hidden[name], store)
+    for name, path in hidden.items():
+        files.replace(path, f"{folder}/{name}.parquet")
 
 
 def write_rows(rows: Rows, to: str, store: Store) -> int:

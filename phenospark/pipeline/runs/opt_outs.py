@@ -10,8 +10,9 @@ from phenospark.errors import InputError
 from phenospark.pipeline.runs.cache import digest
 from phenospark.pipeline.runs.workspace import Workspace, log
 from phenospark.readers.opt_out import OptOut, read_opt_out
-from phenospark.store.files import file_system, resolved
+from phenospark.store.file_systems import file_system
 from phenospark.store.manifest import Manifest, Section, StoredTable
+from phenospark.store.paths import resolved
 from phenospark.store.rewriting import Kind, copy_without, kind_of, patients_in
 from phenospark.store.state import recalled, remember
 from phenospark.store.store import Store

@@ -9,34 +9,107 @@ from functools import cached_property
 from importlib import metadata
 from typing import Any
 
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
 from phenospark import __version__
 from phenospark.config import Settings
 from phenospark.errors import InputError, RunError
 from phenospark.pipeline.runs import publishing
 from phenospark.pipeline.runs.cache import code_version, digest
 from phenospark.pipeline.runs.commit import Overtaken, commit
-from phenospark.pipeline.runs.draft import Draft
 from phenospark.pipeline.runs.opt_outs import Clearing, list_digest, opt_out_for
 from phenospark.pipeline.runs.workspace import Workspace, log
+from phenospark.readers.local_parquet import Scan
 from phenospark.readers.opt_out import OptOut
-from phenospark.store.files import is_local
+from phenospark.store import parquet
 from phenospark.store.log import steps_of
-from phenospark.store.manifest import Manifest, Section
-from phenospark.store.store import open_store
+from phenospark.store.manifest import Manifest, Section, StoredTable
+from phenospark.store.paths import is_local
+from phenospark.store.store import Store, new_run_id, open_store
+from phenospark.tables import Table
 
 TRIAL = "trial"
 
 
-class Run(Draft):
+class Run(Workspace):
+    """A job's tables in the store. They are written under the run's id, or reused where nothing has changed."""
+
+    def __init__(self, job: str, settings: Settings, store: Store, run_id: str | None = None) -> None:
+        super().__init__(settings)
+        self.job, self.store, self.id = job, store, run_id or new_run_id()
+        self.parent = store.head()[1]
+        self.reusable = list(self.parent.sections.values()) if self.parent else []
+        self.tables: dict[str, StoredTable] = {}
+
+    def earlier(self, name: str) -> Section | None:
+        """The section of this name that was current when the run began."""
+        return self.parent.sections.get(name) if self.parent else None
+
+    def has(self, table: Table) -> bool:
+        return table.name in self.tables
+
+    def reuse(self, tables: Sequence[Table], key: str | None) -> bool:
+        for section in self.reusable:
+            if all(table.name in section.tables and section.tables[table.name].key == key for table in tables):
+                self.adopt(section, tables)
+                return True
+        return False
+
+    def sign(self, tables: Sequence[Table], key: str) -> None:
+        self.tables |= {table.name: replace(self.tables[table.name], key=key) for table in tables}
+
+    def adopt(self, section: Section, tables: Sequence[Table]) -> None:
+        """Take over those of the tables that an earlier section has, without copying them."""
+        self.tables |= {table.name: section.tables[table.name] for table in tables if table.name in section.tables}
+
+    def forget(self, tables: Sequence[Table]) -> None:
+        for table in tables:
+            self.tables.pop(table.name, None)
+
+    def keep(self, table: Table, rows: DataFrame | pa.Table, /, **facts: Any) -> None:
+        self.tables[table.name] = replace(
+            parquet.write(self.store, f"runs/{self.id}/{table.name}", table, rows), facts=facts
+        )
+
+    def extend(self, section: Section, table: Table) -> None:
+        """Put a section's rows before those that this run has kept."""
+        before, added = section.tables[table.name], self.tables[table.name]
+        paths = before.paths + (added.paths if added.rows else [])
+        self.tables[table.name] = replace(added, paths=paths, rows=before.rows + added.rows)
+
+    def rewrite(self, table: Table, rows: DataFrame) -> None:
+        """Replace a table that this run has kept."""
+        written = parquet.write(self.store, f"runs/{self.id}/all_{table.name}", table, rows)
+        self.tables[table.name] = replace(written, facts=self.facts(table))
+
+    def frame(self, table: Table) -> DataFrame:
+        return parquet.read_frame(self.spark, self.store, self.tables[table.name], table)
+
+    def scan(self, table: Table) -> Scan:
+        return Scan(self.frame(table), parquet.local_files(self.store, self.tables[table.name]))
+
+    def table(self, table: Table) -> pa.Table:
+        return parquet.read_table(self.store, self.tables[table.name], table)
+
+    def facts(self, table: Table) -> dict[str, Any]:
+        return self.tables[table.name].facts
+
+    def section(self, names: Iterable[str] | None = None, **facts: Any) -> Section:
+        """The run's tables, or those named, ready to be published."""
+        return Section(
+            self.id, {name: table for name, table in self.tables.items() if names is None or name in names}, facts
+        )
+
     @cached_property
     def opt_out(self) -> OptOut:
-        """The jobs that make the current cohorts say which list the store goes by."""
+        """`label` and `nightly` go by their settings alone. Other jobs fall back on the list that those last had."""
         if self.job in ("label", "nightly"):
             return Workspace(self.settings).opt_out
         return opt_out_for(self.store, self.settings, needed=self.job in ("rollback", "promote"))
 
     def become_trial(self) -> None:
-        """It may reuse the stages of the trial before it."""
+        """Make this run a trial, which may reuse the stages of the trial before it."""
         self.job, unpublished = TRIAL, sorted(set(self.store.runs()) - set(self.store.published()), reverse=True)
         manifests = (self.store.manifest(run) for run in unpublished if self.store.finished(run))
         if earlier := next((one for one in manifests if one.job == TRIAL), None):
@@ -80,7 +153,7 @@ class Run(Draft):
 
 
 def recorded(settings: Settings) -> dict[str, Any]:
-    """Without locations and Spark properties, which can hold a patient id or a password."""
+    """The settings for a manifest: locations and Spark properties can hold a patient id or a password."""
     shown = asdict(settings)
     for holder, names in (
         (shown, ["store", "mentions", "knowledge", "spark"]),

@@ -13,7 +13,8 @@ from phenospark.errors import InputError, Refusal, RunError, disk_faults
 from phenospark.pipeline.runs import publishing
 from phenospark.pipeline.runs.stored import Stored
 from phenospark.spark.jvm import java_causes
-from phenospark.store.files import file_system, replace_file, resolved
+from phenospark.store.file_systems import file_system, replace_file
+from phenospark.store.paths import resolved
 from phenospark.store.store import Store, new_run_id, open_store
 from phenospark.tables.nights import CHECKS
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -16,22 +16,18 @@ from phenospark.errors import InputError
 from phenospark.mentions.codes import Codebook, Codes
 from phenospark.mentions.records import Corpus, Records
 from phenospark.mentions.versions import counting, records_of
-from phenospark.phenotyping.methods import METHODS
 from phenospark.phenotyping.model import MODEL_TABLES, Model
-from phenospark.pipeline.runs.cache import fingerprint
-from phenospark.pipeline.runs.draft import Draft
-from phenospark.pipeline.runs.stages import CODE_TABLES, Data, alias_map, keep_codes, kept_knowledge, with_census
+from phenospark.pipeline.runs.stages import CODE_TABLES, alias_map
 from phenospark.readers.local_parquet import Scan
 from phenospark.spark.kernels import Tables, map_tables, small_frame, to_arrow
 from phenospark.spark.session import get_session
 from phenospark.store import parquet
-from phenospark.store.files import is_local
 from phenospark.store.manifest import Section
+from phenospark.store.paths import is_local
 from phenospark.store.store import Store
 from phenospark.tables import Table, conformed
 from phenospark.tables.cohorts import SCORES
-from phenospark.tables.graphs import VECTORS
-from phenospark.tables.inputs import ALIASES, CONCEPTS, KNOWLEDGE, NOTE_VERSIONS, PROFILE, RECORDS, REJECTS, TERMS
+from phenospark.tables.inputs import ALIASES, NOTE_VERSIONS, RECORDS, REJECTS
 from phenospark.tables.nights import FILES
 
 MADE_BY = {"cohorts": "`label` or `nightly`", "associations": "`associate`", "review": "`sample`", "input": "`ingest`"}
@@ -171,29 +167,3 @@ class Stored:
 
     def model_of(self, names: Sequence[str]) -> Model:
         return self.model.only(self.model.names.take(self.phenotype_numbers(names)).to_pylist())
-
-
-def stored_data(run: Draft, stored: Stored) -> Data:
-    """What `prepare` gives, from a published section instead of the input. The run takes on its model's settings."""
-    if fitted := stored.section.facts.get("model_settings"):
-        name = METHODS[fitted["method"]].settings_section
-        own = {name: _settings_from(getattr(run.settings, name), fitted["method_settings"])}
-        vectors = _settings_from(run.settings.vectors, fitted["vectors"])
-        run.settings = replace(run.settings, vectors=vectors, random_seed=fitted["random_seed"], **own)
-    # A nightly store's census and vectors date from its training, and so do not describe tonight's records.
-    run.adopt(
-        stored.section,
-        [RECORDS, ALIASES, KNOWLEDGE, TERMS, *([] if stored.has(FILES) else [CONCEPTS, PROFILE, VECTORS])],
-    )
-    if stored.has(RECORDS):
-        run.adopt(stored.section, CODE_TABLES)
-    else:
-        with run.stage("records"):
-            keep_codes(run, stored.codes)
-            run.keep(RECORDS, stored.records())
-    key = fingerprint(stored.section.run)
-    return with_census(run, kept_knowledge(run) if stored.has(KNOWLEDGE) else None, key, key)
-
-
-def _settings_from(settings: Any, stored: dict[str, Any]) -> Any:
-    return replace(settings, **{name: value for name, value in stored.items() if hasattr(settings, name)})

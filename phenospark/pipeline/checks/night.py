@@ -1,4 +1,4 @@
-"""A night's `feed_history`, `history` and `checks`, from what its passes counted."""
+"""Running every check on a night, and keeping its `feed_history`, `history` and `checks`."""
 
 from collections import Counter
 from dataclasses import asdict
@@ -10,8 +10,10 @@ import pyarrow.compute as pc
 from phenospark.arrays import grouped
 from phenospark.phenotyping.feeds import nights_of
 from phenospark.phenotyping.model import Model
-from phenospark.pipeline.cohorts import checks
-from phenospark.pipeline.cohorts.checks import NOTES_TABLE, WINDOW, Check, Night
+from phenospark.pipeline.checks.check import NOTES_TABLE, WINDOW, Check, Night
+from phenospark.pipeline.checks.cohorts import cohort_checks
+from phenospark.pipeline.checks.drift import drift_checks
+from phenospark.pipeline.checks.sources import source_checks, volume_checks
 from phenospark.pipeline.cohorts.new_files import Arrivals
 from phenospark.pipeline.cohorts.sizes import history_rows, keep_history
 from phenospark.pipeline.runs.run import Run
@@ -38,7 +40,7 @@ def check_night(
     problem = arrivals.counts.excess(run.settings.input.max_reject_share)
     rejected = sum(arrivals.counts.rejects.values()) / max(1, arrivals.counts.rows)
     found = [Check("reject share", None, rejected).failing(problem, f"reject share: {problem}")]
-    found += [*checks.source_checks(feeds, settings), *checks.drift(feeds, trained)]
+    found += [*source_checks(feeds, settings), *drift_checks(feeds, trained)]
 
     sizes, counts = history_rows(run, model, as_of, list(reasons)), tally_counts(run.table(TALLIES))
     for row in sizes:
@@ -46,7 +48,7 @@ def check_night(
             row |= {move: round(counts[row["phenotype"], "change"].get(move, 0)) for move in ("entered", "left")}
     if last:
         had = total(tally_counts(last.table(TALLIES)), "", "mentions")
-        found += checks.volume_checks(had, total(counts, "", "mentions"), settings)
+        found += volume_checks(had, total(counts, "", "mentions"), settings)
         found += _cohorts(
             run, last, [row for row in sizes if reasons.get(row["phenotype"]) in (None, "retrained")], feeds
         )
@@ -85,5 +87,5 @@ def _cohorts(run: Run, last: Stored, sizes: list[Night], feeds: list[Night]) -> 
         check
         for row in sizes
         if row["phenotype"] in earlier
-        for check in checks.cohort_checks([*earlier[row["phenotype"]].to_pylist(), row], gained, run.settings.nightly)
+        for check in cohort_checks([*earlier[row["phenotype"]].to_pylist(), row], gained, run.settings.nightly)
     ]
