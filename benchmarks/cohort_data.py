@@ -20,7 +20,9 @@ from phenospark.phenotyping.model import Model
 from phenospark.pipeline.cohorts.models import training_for
 from phenospark.pipeline.runs.stages import prepare
 from phenospark.pipeline.runs.workspace import Workspace
-from phenospark.readers import lists
+from phenospark.readers.lists.gold import read_gold
+from phenospark.readers.lists.reading import open_list
+from phenospark.readers.lists.seeds import read_seeds
 from phenospark.spark.kernels import to_arrow
 from phenospark.synthetic import FIRST_LINE, ROLES, Hospital
 from phenospark.tables.cohorts import PHENOTYPES
@@ -83,16 +85,16 @@ def public(folder: Path, *names: str, methods: Sequence[str] = tuple(METHODS)) -
     """Several names are pooled into one input, for the default method alone."""
     seeds, gold = {}, {}
     for name in names:
-        own = lists.read_seeds(path := str(folder / name / PUBLIC[name][1]))
+        own = read_seeds(path := str(folder / name / PUBLIC[name][1]))
         seeds |= own
-        gold |= lists.read_gold(lists.open_list(path), list(own))[0]
+        gold |= read_gold(open_list(path), list(own))[0]
     mentions = [folder / name / "mentions.csv.gz" for name in names]
     return fitted(mentions, folder / PUBLIC[names[0]][0], seeds, gold, ["calibrated"] if names[1:] else list(methods))
 
 
 def with_measurements(folder: Path) -> DataSet:
-    seeds = lists.read_seeds(path := str(folder / "nhanes" / PUBLIC["nhanes"][1]))
-    gold, _ = lists.read_gold(lists.open_list(path), list(seeds))
+    seeds = read_seeds(path := str(folder / "nhanes" / PUBLIC["nhanes"][1]))
+    gold, _ = read_gold(open_list(path), list(seeds))
     mentions = [folder / "nhanes" / name for name in ("mentions.csv.gz", "measurements.csv.gz")]
     return fitted(mentions, folder / PUBLIC["nhanes"][0], seeds, gold, ["calibrated"])
 

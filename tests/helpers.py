@@ -18,9 +18,9 @@ from phenospark.mentions.codes import Codebook, Codes
 from phenospark.mentions.records import Records
 from phenospark.mentions.versions import Settler
 from phenospark.mentions.vocabulary import described
+from phenospark.readers.files.sources import InputFile, Source
+from phenospark.readers.files.tabular import with_file
 from phenospark.readers.mentions.formats import raw_rows
-from phenospark.readers.sources import InputFile, Source
-from phenospark.readers.tabular import with_file
 
 ROOT = Path(__file__).parent.parent
 

@@ -14,9 +14,8 @@ from phenospark.errors import InputError
 from phenospark.pipeline.ingest import mentions_of
 from phenospark.pipeline.runs import stages
 from phenospark.pipeline.runs.workspace import Workspace
-from phenospark.readers.entries import Entry
-from phenospark.readers.inputs import Location
-from phenospark.readers.values import as_text
+from phenospark.readers.cells.values import as_text
+from phenospark.readers.inputs import Entry, Location
 from phenospark.spark.kernels import SPARK_TYPES, to_spark
 from phenospark.spark.session import get_session
 from phenospark.store.files import read_file

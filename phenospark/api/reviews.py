@@ -24,8 +24,8 @@ from phenospark.pipeline.evaluate import scored_against
 from phenospark.pipeline.runs.run import Run, new_run
 from phenospark.pipeline.runs.stored import Kernel, Labelled, Stored
 from phenospark.pipeline.runs.workspace import log
-from phenospark.readers.lists import MAX_ROWS, open_list
-from phenospark.readers.sources import InputFile, Source
+from phenospark.readers.files.sources import InputFile, Source
+from phenospark.readers.lists.reading import MAX_ROWS, open_list
 from phenospark.review import agreement
 from phenospark.review.estimates import charts_wanted
 from phenospark.review.ledger import Ledger

@@ -14,8 +14,8 @@ from phenospark.errors import InputError
 from phenospark.mentions.codes import Codebook
 from phenospark.mentions.context import doubts, having
 from phenospark.mentions.records import Records
-from phenospark.readers.semantic_types import types_in
-from phenospark.readers.words import section_name
+from phenospark.readers.cells.semantic_types import types_in
+from phenospark.readers.cells.words import section_name
 from phenospark.tables.associations import ATTRITION
 
 FILTERS = ["negated", "family", "certainty", "past", "section"]

@@ -80,7 +80,7 @@ def settings_from(arguments: dict[str, Any]) -> Settings:
     session.request(spark_properties(make_settings(given, flags)))
     seeds: dict[str, list[str]] = {}
     if listed := arguments.pop("seeds", None):
-        from phenospark.readers.lists import read_seeds
+        from phenospark.readers.lists.seeds import read_seeds
 
         seeds = read_seeds(listed)
     for text in arguments.pop("seed", None) or []:

@@ -25,14 +25,14 @@ from phenospark.arrays import (
 from phenospark.config import InputSettings
 from phenospark.errors import InputError
 from phenospark.mentions.findings import Findings
-from phenospark.readers import ids, values
-from phenospark.readers.context import GIVEN_COLUMNS, SOURCE_COLUMNS, Translations, context_of
-from phenospark.readers.conventions import Conventions
-from phenospark.readers.dates import dates
-from phenospark.readers.opt_out import OptOut
-from phenospark.readers.results import NORMAL, UNJUDGED, judged
-from phenospark.readers.sources import shown_path
-from phenospark.readers.words import word
+from phenospark.readers.cells import ids, values
+from phenospark.readers.cells.context import GIVEN_COLUMNS, SOURCE_COLUMNS, Translations, context_of
+from phenospark.readers.cells.conventions import Conventions
+from phenospark.readers.cells.dates import dates
+from phenospark.readers.cells.results import NORMAL, UNJUDGED, judged
+from phenospark.readers.cells.words import word
+from phenospark.readers.files.sources import shown_path
+from phenospark.readers.lists.opt_out import OptOut
 from phenospark.tables import conformed, schema_of
 from phenospark.tables.inputs import CONCEPT_CODES, CONTEXT_CODES, NOTE, NOTE_VERSIONS, REJECTS
 

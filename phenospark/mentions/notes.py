@@ -10,8 +10,8 @@ from pyspark.sql import functions as F
 from phenospark.arrays import plain
 from phenospark.config import InputSettings
 from phenospark.mentions.clean import EXTENSIONS, NOTE_COLUMNS, Cleaner
-from phenospark.readers.joins import SAMPLE_IDS, is_thin, likely_cause
-from phenospark.readers.layout import Layout
+from phenospark.readers.cells.joins import SAMPLE_IDS, is_thin, likely_cause
+from phenospark.readers.files.layout import Layout
 from phenospark.readers.mentions.formats import MENTION_COLUMNS
 from phenospark.tables import schema_of
 

@@ -15,11 +15,12 @@ from phenospark.mentions import clean, notes
 from phenospark.mentions.clean import Cleaner
 from phenospark.mentions.codes import Codes
 from phenospark.mentions.findings import Findings
-from phenospark.readers.context import GIVEN_COLUMNS
-from phenospark.readers.conventions import Conventions
-from phenospark.readers.inputs import Inputs, Reader, read_tables
+from phenospark.readers.cells.context import GIVEN_COLUMNS
+from phenospark.readers.cells.conventions import Conventions
+from phenospark.readers.cells.results import DIRECTIONS, NORMAL, UNJUDGED
+from phenospark.readers.inputs import Inputs
 from phenospark.readers.mentions.formats import adapted, mention_layout, raw_rows
-from phenospark.readers.results import DIRECTIONS, NORMAL, UNJUDGED
+from phenospark.readers.reader import Reader, read_tables
 from phenospark.spark.kernels import Named, Outputs, Tables, to_arrow, to_spark
 from phenospark.tables import schema_of
 from phenospark.tables.inputs import NOTE_VERSIONS, REJECTS

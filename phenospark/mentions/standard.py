@@ -10,11 +10,11 @@ from pyspark.sql import functions as F
 
 from phenospark.errors import InputError
 from phenospark.mentions.spellings import ICD_DIAGNOSES, SourceCode, folded_code
-from phenospark.readers.ids import CUI
-from phenospark.readers.joins import is_thin
+from phenospark.readers.cells.ids import CUI
+from phenospark.readers.cells.joins import is_thin
+from phenospark.readers.cells.results import split_result
 from phenospark.readers.knowledge.formats import Knowledge, renamed_ends
 from phenospark.readers.knowledge.vocabularies import OMOP_VOCABULARIES, usual_name, vocabulary_name
-from phenospark.readers.results import split_result
 from phenospark.spark.kernels import small_frame, to_arrow, union
 from phenospark.tables.inputs import KNOWLEDGE, TERMS
 

@@ -13,8 +13,8 @@ from pyspark.sql import functions as F
 
 from phenospark.arrays import flags, whole, with_columns
 from phenospark.mentions.vocabulary import tests_of
+from phenospark.readers.cells.results import DIRECTIONS, split_result
 from phenospark.readers.knowledge.predicates import LITERATURE
-from phenospark.readers.results import DIRECTIONS, split_result
 from phenospark.spark.graphs import distances
 from phenospark.spark.kernels import small_frame, to_arrow, to_spark
 from phenospark.tables import schema_of

@@ -17,9 +17,9 @@ from phenospark.mentions.spellings import SourceCode, folded_code
 from phenospark.mentions.standard import ITSELF, current_concepts, readings_of, with_direction
 from phenospark.phenotyping.relations import Target
 from phenospark.phenotyping.search import EXACT, WORDS, folded, may_match, scores
+from phenospark.readers.cells.results import split_result
 from phenospark.readers.knowledge.formats import Knowledge
 from phenospark.readers.knowledge.vocabularies import OMOP_VOCABULARIES
-from phenospark.readers.results import split_result
 from phenospark.spark.kernels import small_frame, to_arrow
 
 MAX_SUGGESTIONS = 8

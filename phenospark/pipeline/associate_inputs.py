@@ -17,7 +17,7 @@ from phenospark.errors import InputError
 from phenospark.phenotyping import relations
 from phenospark.phenotyping.model import Model
 from phenospark.phenotyping.seeds import Lexicon
-from phenospark.readers.joins import SAMPLE_IDS, is_thin, likely_cause
+from phenospark.readers.cells.joins import SAMPLE_IDS, is_thin, likely_cause
 from phenospark.readers.knowledge.formats import Knowledge
 from phenospark.spark.graphs import distances
 from phenospark.spark.kernels import small_frame, to_arrow, to_spark, union

@@ -12,7 +12,7 @@ from phenospark.errors import InputError, RunError, redacted
 from phenospark.pipeline.runs import publishing
 from phenospark.pipeline.runs.run import new_run
 from phenospark.pipeline.runs.workspace import Workspace
-from phenospark.readers.opt_out import OptOut
+from phenospark.readers.lists.opt_out import OptOut
 from phenospark.store import log
 from phenospark.store.files import replace_file
 from phenospark.store.manifest import checked

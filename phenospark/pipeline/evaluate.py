@@ -21,10 +21,11 @@ from phenospark.pipeline.cohorts.ledger import stored_ledger
 from phenospark.pipeline.cohorts.models import label_free_models
 from phenospark.pipeline.runs.run import Run, new_run
 from phenospark.pipeline.runs.stored import Stored, stored_data
-from phenospark.readers import lists
-from phenospark.readers.joins import SAMPLE_IDS, is_thin, likely_cause
-from phenospark.readers.sources import Source
-from phenospark.readers.verdicts import GONE, read_verdicts, sample_of
+from phenospark.readers.cells.joins import SAMPLE_IDS, is_thin, likely_cause
+from phenospark.readers.files.sources import Source
+from phenospark.readers.lists.gold import PAIRS, read_gold, read_pairs
+from phenospark.readers.lists.reading import has_layout, open_list
+from phenospark.readers.lists.verdicts import GONE, SHEET, read_verdicts, sample_of
 from phenospark.review.sheet_rates import sheet_rates
 from phenospark.spark.kernels import Tables, to_arrow
 from phenospark.tables import Table
@@ -36,11 +37,11 @@ SHOWN = ["tp", "fp", "fn", "tn", "precision", "recall", "f1", "accuracy", "auroc
 
 
 def evaluate(settings: Settings, gold: str, baselines: Sequence[str] = BASELINES) -> list[str]:
-    source = lists.open_list(gold)
+    source = open_list(gold)
     with new_run("evaluate", settings) as run:
-        if lists.has_layout(source, lists.SHEET):
+        if has_layout(source, SHEET):
             lines = _review(run, source)
-        elif lists.has_layout(source, lists.PAIRS):
+        elif has_layout(source, PAIRS):
             lines = _pairs(run, source)
         else:
             lines = _cohorts(run, source, baselines)
@@ -75,7 +76,7 @@ def scored_against(source: Source, corpus: Corpus, model: Model, random_seed: in
 
 def _unread_gold(source: Source, model: Model) -> tuple[Gold, list[str]]:
     """Without the charts that the model has learned from; and lines on what is left out."""
-    gold, others = lists.read_gold(source, model.names.to_pylist())
+    gold, others = read_gold(source, model.names.to_pylist())
     read = zip(model.verdicts["phenotype"].to_pylist(), model.verdicts["patient_id"].to_pylist(), strict=True)
     learned = sum(gold.get(name, {}).pop(patient, None) is not None for name, patient in read)
     if not (gold := {name: labels for name, labels in gold.items() if labels}):
@@ -131,7 +132,7 @@ def _keep_with_earlier(run: Run, section: str, tables: dict[Table, pa.Table]) ->
 
 
 def _pairs(run: Run, source: Source) -> list[str]:
-    stored, reference = _section(run, "associations"), lists.read_pairs(source)
+    stored, reference = _section(run, "associations"), read_pairs(source)
     listed = strings(["|".join(ends) for pair in reference for ends in (pair, pair[::-1])])
 
     def kernel(tables: Tables) -> Tables:

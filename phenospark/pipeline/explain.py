@@ -18,7 +18,7 @@ from phenospark.phenotyping.scoring import scorers
 from phenospark.pipeline.runs.opt_outs import opt_out_for
 from phenospark.pipeline.runs.stored import Stored
 from phenospark.pipeline.summary import aligned
-from phenospark.readers.ids import ids
+from phenospark.readers.cells.ids import ids
 from phenospark.report.patient import DOUBT_WORDS, patient_page
 from phenospark.store.files import write_file
 from phenospark.store.store import open_store

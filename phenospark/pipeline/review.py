@@ -19,10 +19,10 @@ from phenospark.pipeline.cohorts.relabel import relabel
 from phenospark.pipeline.review_summary import review_summary
 from phenospark.pipeline.runs.run import Run, new_run
 from phenospark.pipeline.runs.stored import Labelled, Stored
-from phenospark.readers.joins import SAMPLE_IDS, is_thin, likely_cause
-from phenospark.readers.lists import open_list
-from phenospark.readers.sources import Source
-from phenospark.readers.verdicts import read_verdicts
+from phenospark.readers.cells.joins import SAMPLE_IDS, is_thin, likely_cause
+from phenospark.readers.files.sources import Source
+from phenospark.readers.lists.reading import open_list
+from phenospark.readers.lists.verdicts import read_verdicts
 from phenospark.review.ledger import Ledger, Row, chart_of
 from phenospark.tables.cohorts import TALLIES
 

@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 
 from phenospark.arrays import flags, whole
 from phenospark.errors import InputError
-from phenospark.readers.layout import WATCHED_ROWS, Layout
+from phenospark.readers.files.layout import WATCHED_ROWS, Layout
 from phenospark.spark import jdbc
 from phenospark.spark.jvm import is_plain_parquet
 from phenospark.spark.kernels import Tables, to_arrow, to_spark

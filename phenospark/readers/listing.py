@@ -3,7 +3,7 @@
 import re
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
 from pyspark.errors import AnalysisException
@@ -31,12 +31,12 @@ LOCAL_PARQUET = rf"{PATH} rlike '^file:.*(?i)\\.(parquet|parq|pq)$'"
 class Contents:
     """What a listing holds. Only files too large to read in one piece are named, so it stays small."""
 
-    fingerprint: str
-    size: int
-    small: int
-    local_parquet: int
-    local_parquet_bytes: int
-    large: dict[str, int]
+    fingerprint: str = ""
+    size: int = 0
+    small: int = 0  # how many files
+    local_parquet: int = 0
+    local_parquet_bytes: int = 0
+    large: dict[str, int] = field(default_factory=dict)  # each path's size
 
     @property
     def files(self) -> int:
@@ -66,6 +66,8 @@ class Listing:
 
     def contents(self, sources: Sequence[str | None] = ()) -> Contents:
         """`sources` are the scans' names, which are part of the fingerprint."""
+        if not self.scans:
+            return Contents()
         columns = "path", "length", f"{LOCAL_PARQUET} as direct"
         files = union(
             scan.selectExpr(*columns, f"xxhash64({IDENTITY}, {zlib.crc32(str(source).encode())}) as identity")

@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from phenospark.readers.files.sources import InputFile, Source
 from phenospark.readers.listing import LOCAL_PARQUET, Contents, Listing
-from phenospark.readers.sources import InputFile, Source
 from phenospark.spark.kernels import Tables, tasks_for
 
 RANGE_BYTES = 32 << 20

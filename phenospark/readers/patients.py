@@ -13,11 +13,12 @@ from pyspark.sql import functions as F
 from phenospark.arrays import flags
 from phenospark.config import InputSettings
 from phenospark.errors import InputError
-from phenospark.readers import ids, values
-from phenospark.readers.inputs import Inputs, Reader, read_tables
-from phenospark.readers.layout import Layout
-from phenospark.readers.sources import shown_path
-from phenospark.readers.words import Unusable, meanings, word
+from phenospark.readers.cells import ids, values
+from phenospark.readers.cells.words import Unusable, meanings, word
+from phenospark.readers.files.layout import Layout
+from phenospark.readers.files.sources import shown_path
+from phenospark.readers.inputs import Inputs
+from phenospark.readers.reader import Reader, read_tables
 from phenospark.spark.kernels import Named, Tables
 from phenospark.tables import conformed, schema_of
 

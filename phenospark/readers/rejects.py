@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from phenospark.readers.dates import AMBIGUOUS
+from phenospark.readers.cells.dates import AMBIGUOUS
+from phenospark.readers.files.sources import shown_path
 from phenospark.readers.mentions.clinical import UNMAPPED
 from phenospark.readers.mentions.mention import NO_CONCEPT
-from phenospark.readers.sources import shown_path
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ from phenospark.spark.kernels import session_options, union
 from phenospark.store.files import literal
 
 PART = "table_part"
+PART_MARK = ", part "
 MAX_PARTS = 200_000
 RANGES = 100  # a numeric column is cut into this many, or up to ten times more
 
@@ -50,6 +51,11 @@ class Parts:
     def rows(self, columns: list[str]) -> DataFrame:
         """With each row's `Part.number` as PART."""
         return self.read(columns, self.chosen).withColumn(PART, F.xxhash64(PART))
+
+
+def part_path(table: str, number: int) -> str:
+    """What a part's rows have as their `file`."""
+    return f"{table}{PART_MARK}{number % 2**64:016x}"
 
 
 def in_parts(spark: SparkSession, location: str, column: str | None) -> Parts | None:

@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
 from phenospark.arrays import changes, whole
-from phenospark.readers.sources import HEAD_BYTES, InputFile, Source, Split
+from phenospark.readers.files.sources import HEAD_BYTES, InputFile, Source, Split
 from phenospark.spark.jvm import file_options
 from phenospark.spark.kernels import Tables
 from phenospark.store.files import literal

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from phenospark.config.phenotypes import Aim
-from phenospark.readers.verdicts import sample_of
+from phenospark.readers.lists.verdicts import sample_of
 from phenospark.tables.reviews import DISAGREEMENTS, REVIEW, REVIEWED, VERDICTS
 
 Row = dict[str, Any]

@@ -8,7 +8,7 @@ import pytest
 
 import phenospark
 from phenospark.errors import InputError
-from phenospark.readers.joins import likely_cause
+from phenospark.readers.cells.joins import likely_cause
 from tests.helpers import config, exported, ok, refused, write_csv
 from tests.readers.writers import workbook
 

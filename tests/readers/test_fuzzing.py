@@ -13,11 +13,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from phenospark.errors import InputError
-from phenospark.readers import lists
-from phenospark.readers.opt_out import read_opt_out
+from phenospark.readers.lists.gold import read_gold
+from phenospark.readers.lists.opt_out import read_opt_out
+from phenospark.readers.lists.seeds import read_seeds
 from tests.helpers import read, source
 from tests.readers import writers
-from tests.readers.test_nlp_formats import TWO, WRITERS
+from tests.readers.mentions.test_nlp_formats import TWO, WRITERS
 
 COLUMNS = ["patient_id", "cui", "note_id", "note_date", "note_version", "score", "negated", "term_modifiers", "section"]
 CSV = f"{','.join(COLUMNS)},other\n" + '7,C1,n,2024-05-06,1,0.5,no,"subject=family",plan,x\n' * 3
@@ -95,6 +96,6 @@ def test_a_column_of_any_type(column, values):
 @given(damaged(b'patient_id,label,seed\n7,yes,"C1"\n8,0,C2\n') | damaged(FILES["xlsx"]) | damaged(FILES["gzip"]))
 def test_damaged_lists(tmp_path, content):
     (path := tmp_path / "list").write_bytes(content)
-    for read_it in (read_opt_out, lists.read_seeds, lambda _: lists.read_gold(source(content), ["a"])):
+    for read_it in (read_opt_out, read_seeds, lambda _: read_gold(source(content), ["a"])):
         with suppress(InputError):
             read_it(str(path))

@@ -15,12 +15,12 @@ from hypothesis import strategies as st
 from phenospark.config import InputSettings
 from phenospark.errors import InputError
 from phenospark.readers import text_splits
+from phenospark.readers.files.sources import InputFile
 from phenospark.readers.knowledge import formats as knowledge
 from phenospark.readers.mentions import formats as mentions
-from phenospark.readers.sources import InputFile
 from tests.helpers import settled, source
 from tests.readers import writers
-from tests.readers.test_knowledge import predication, relation
+from tests.readers.knowledge.test_knowledge import predication, relation
 from tests.readers.writers import Fact
 
 PATH = "/in/p1/note.txt"

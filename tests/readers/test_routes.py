@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import phenospark
-from phenospark.readers import frames, inputs, listing, local_parquet
+from phenospark.readers import file_routes, frames, listing, local_parquet, table_routes
 from phenospark.spark.kernels import session_options
 from tests.helpers import exported, ok, write_csv
 
@@ -57,13 +57,13 @@ def test_sparks_reader_with_values_that_the_sample_lacked(spark, parquet, monkey
 @pytest.mark.parametrize("copies", [1, 1 << 40], ids=["whole", "too large for the heap"])
 def test_a_large_file_that_is_not_read_directly(spark, parquet, tmp_path, monkeypatch, copies):
     monkeypatch.setattr(listing, "SMALL_BYTES", 1000)
-    monkeypatch.setattr(inputs, "HEAP_COPIES", copies)
+    monkeypatch.setattr(file_routes, "HEAP_COPIES", copies)
     (tmp_path / "000000_0").write_bytes(parquet.read_bytes())
     assert read(tmp_path) == counted(ROWS)
 
 
 def test_a_table_is_read_as_its_files_but_only_for_its_own_columns(spark, parquet, monkeypatch):
-    monkeypatch.setattr(inputs, "_rows_from_spark", None)
+    monkeypatch.setattr(table_routes, "read_rows", None)
     table = spark.read.schema("patient_id string, cui string").parquet(str(parquet))
     found = phenospark.read_mentions(table).collect()
     assert Counter((row.patient_id, row.cui, row.negated) for row in found) == Counter(

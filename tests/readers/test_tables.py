@@ -10,10 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from phenospark.errors import InputError
-from phenospark.readers import lists
-from phenospark.readers.dates import AMBIGUOUS
-from phenospark.readers.values import whole_number
-from phenospark.readers.words import Unusable
+from phenospark.readers.cells.dates import AMBIGUOUS
+from phenospark.readers.cells.values import whole_number
+from phenospark.readers.cells.words import Unusable
+from phenospark.readers.lists.gold import read_gold
+from phenospark.readers.lists.seeds import read_seeds
 from tests.helpers import read, source
 from tests.readers.writers import SAVED, workbook
 
@@ -167,7 +168,7 @@ def test_gold_as_people_save_it():
     content = (
         "Review, 2024\n\nPatient ID;Phenotype;Label\r\n007;Asthma;Yes\r\n7; asthma ;0\r\n8;asthma;\r\n9;gout;1\r\n"
     )
-    assert lists.read_gold(source(content), ["asthma", "copd"]) == ({"asthma": {"007": True, "7": False}}, ["gout"])
+    assert read_gold(source(content), ["asthma", "copd"]) == ({"asthma": {"007": True, "7": False}}, ["gout"])
 
 
 @pytest.mark.parametrize(
@@ -175,20 +176,20 @@ def test_gold_as_people_save_it():
 )
 def test_gold_that_cannot_be_trusted_is_refused(rows, message):
     with pytest.raises(InputError, match=message):
-        lists.read_gold(source(f"patient_id,label\n{rows}\n"), ["asthma"])
+        read_gold(source(f"patient_id,label\n{rows}\n"), ["asthma"])
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_accents_survive_the_encodings_of_windows(tmp_path, encoding):
     [mention], _ = read("cui\tname\r\nC1\tSjögren’s\r\n".encode(encoding))
     (path := tmp_path / "seeds").write_text("Sjögren’s\r\nBehçet\r\n", encoding)
-    assert [mention["name"], *lists.read_seeds(str(path))] == ["Sjögren’s", "Sjögren’s", "Behçet"]
+    assert [mention["name"], *read_seeds(str(path))] == ["Sjögren’s", "Sjögren’s", "Behçet"]
 
 
 def test_gold_on_several_sheets_with_ids_that_went_through_a_float():
     header = ["patient_id", "label"]
     content = workbook({"Notes": [["Ask Dr. X"]], "A": [header, [101, 1]], "B": [header, ["102.0", "no"]]})
-    assert lists.read_gold(source(content), ["asthma"])[0] == {"asthma": {"101": True, "102": False}}
+    assert read_gold(source(content), ["asthma"])[0] == {"asthma": {"101": True, "102": False}}
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from phenospark.errors import InputError
-from phenospark.readers.verdicts import GONE, read_verdicts
+from phenospark.readers.lists.verdicts import GONE, read_verdicts
 from phenospark.review.agreement import agreement, kappa, rounds
 from phenospark.review.ledger import Ledger
 from phenospark.tables.reviews import REVIEW

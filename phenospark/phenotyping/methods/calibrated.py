@@ -21,7 +21,7 @@ from phenospark.phenotyping.naming import DILUTED_ABOVE, FEW_USES, Knowledge
 from phenospark.phenotyping.sample import Cases, Sample, draw_sample
 from phenospark.phenotyping.signs import Patients, other_diseases
 from phenospark.phenotyping.training import Training
-from phenospark.readers.results import split_result
+from phenospark.readers.cells.results import split_result
 from phenospark.spark.kernels import parallel_map
 from phenospark.tables.counts import profile_counts
 from phenospark.tables.inputs import CODE, KINDS

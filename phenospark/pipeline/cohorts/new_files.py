@@ -14,8 +14,9 @@ from phenospark.pipeline.runs.cache import fingerprint
 from phenospark.pipeline.runs.run import Run
 from phenospark.pipeline.runs.stages import Feed, keep_codes, remarks_on
 from phenospark.pipeline.runs.stored import Stored
-from phenospark.readers.inputs import PART_MARK, Inputs
+from phenospark.readers.inputs import Inputs
 from phenospark.readers.rejects import RowCounts
+from phenospark.readers.table_parts import PART_MARK
 from phenospark.spark.kernels import sized_for, to_spark, union
 from phenospark.tables.inputs import NOTE_VERSIONS, REJECTS
 from phenospark.tables.nights import FILES, NOTE_DIGESTS, OPT_OUT_MATCHES

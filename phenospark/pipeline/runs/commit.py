@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from phenospark.errors import RunError
 from phenospark.pipeline.runs.opt_outs import Clearing, list_digest
-from phenospark.readers.opt_out import OptOut
+from phenospark.readers.lists.opt_out import OptOut
 from phenospark.store import log
 from phenospark.store.manifest import Manifest, Section
 from phenospark.store.store import Store

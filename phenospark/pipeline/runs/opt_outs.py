@@ -9,7 +9,7 @@ from phenospark.config import Settings
 from phenospark.errors import InputError
 from phenospark.pipeline.runs.cache import digest
 from phenospark.pipeline.runs.workspace import Workspace, log
-from phenospark.readers.opt_out import OptOut, read_opt_out
+from phenospark.readers.lists.opt_out import OptOut, read_opt_out
 from phenospark.store.files import file_system, resolved
 from phenospark.store.manifest import Manifest, Section, StoredTable
 from phenospark.store.rewriting import Kind, copy_without, kind_of, patients_in

@@ -23,7 +23,7 @@ from phenospark.phenotyping.status import settled
 from phenospark.phenotyping.studies import attrition
 from phenospark.pipeline.runs.opt_outs import list_digest
 from phenospark.pipeline.runs.stored import Kernel, Stored
-from phenospark.readers.opt_out import OptOut
+from phenospark.readers.lists.opt_out import OptOut
 from phenospark.spark.kernels import Tables, to_spark, union
 from phenospark.spark.session import get_session
 from phenospark.store import log

@@ -18,7 +18,7 @@ from phenospark.pipeline.runs.commit import Overtaken, commit
 from phenospark.pipeline.runs.draft import Draft
 from phenospark.pipeline.runs.opt_outs import Clearing, list_digest, opt_out_for
 from phenospark.pipeline.runs.workspace import Workspace, log
-from phenospark.readers.opt_out import OptOut
+from phenospark.readers.lists.opt_out import OptOut
 from phenospark.store.files import is_local
 from phenospark.store.log import steps_of
 from phenospark.store.manifest import Manifest, Section

@@ -24,8 +24,7 @@ from phenospark.phenotyping.training import Training
 from phenospark.phenotyping.vectors import concept_vectors
 from phenospark.pipeline.runs.cache import cached, fingerprint
 from phenospark.pipeline.runs.workspace import Workspace
-from phenospark.readers.entries import Entry
-from phenospark.readers.inputs import Inputs, Location, is_path
+from phenospark.readers.inputs import Entry, Inputs, Location, is_path
 from phenospark.readers.knowledge.formats import Knowledge, read_knowledge
 from phenospark.readers.knowledge.locations import fingerprint_of, knowledge_inputs
 from phenospark.readers.listing import qualified, under

@@ -16,8 +16,8 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
 from phenospark.config import Settings
+from phenospark.readers.lists.opt_out import OptOut, read_opt_out
 from phenospark.readers.local_parquet import Scan
-from phenospark.readers.opt_out import OptOut, read_opt_out
 from phenospark.spark.kernels import to_spark
 from phenospark.spark.session import get_session, is_local_mode
 from phenospark.tables import Table

@@ -13,17 +13,19 @@ from pyspark.sql import functions as F
 
 from phenospark.arrays import distinct, flags, plain
 from phenospark.errors import InputError
-from phenospark.readers import values
-from phenospark.readers.ids import concept_ids
-from phenospark.readers.inputs import NOTHING, Inputs, Reader
+from phenospark.readers.cells import values
+from phenospark.readers.cells.ids import concept_ids
+from phenospark.readers.files.layout import Layout
+from phenospark.readers.files.saved import readable
+from phenospark.readers.files.sources import Source, reading
+from phenospark.readers.files.tabular import read_table, with_file
+from phenospark.readers.inputs import Inputs
 from phenospark.readers.knowledge import literature, obo, omop, umls
 from phenospark.readers.knowledge.equivalents import merges
 from phenospark.readers.knowledge.predicates import LITERATURE, NEGATION, canonical, with_negation
-from phenospark.readers.layout import Layout
+from phenospark.readers.listing import Contents
+from phenospark.readers.reader import Reader
 from phenospark.readers.rejects import RowCounts
-from phenospark.readers.saved import readable
-from phenospark.readers.sources import Source, reading
-from phenospark.readers.tabular import read_table, with_file
 from phenospark.spark.kernels import Named, Outputs, Tables
 from phenospark.tables import conformed, schema_of
 from phenospark.tables.inputs import KNOWLEDGE, KNOWLEDGE_REJECTS, TERMS
@@ -114,7 +116,7 @@ def _read(inputs: Inputs) -> Outputs:
         outputs = stack.enter_context(replace(inputs, contents=replace(contents, large={})).read(reader))
         for path, size in contents.large.items():
             largest = {name: SCHEMAS[name] for name, pattern in MOSTLY.items() if re.search(pattern, path)}
-            alone = replace(inputs, contents=replace(NOTHING, large={path: size}), frames=[])
+            alone = replace(inputs, contents=Contents(large={path: size}), frames=[])
             outputs.add(alone.read(replace(reader, schemas=largest | SCHEMAS)))
         stack.pop_all()
     return outputs

@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from phenospark.arrays import distinct, flags, whole
+from phenospark.readers.cells.values import problems_where, text
+from phenospark.readers.files.delimited import Dialect, find_header, parse_delimited, read_delimited
+from phenospark.readers.files.layout import Layout
+from phenospark.readers.files.sources import BOM, Source
 from phenospark.readers.knowledge.predicates import NEGATION
 from phenospark.readers.knowledge.umls import terms
-from phenospark.readers.layout import Layout
-from phenospark.readers.sources import BOM, Source
-from phenospark.readers.tabular import Dialect, find_header, parse_delimited, read_delimited
-from phenospark.readers.values import problems_where, text
 
 PLACES = {"article": 2, "predicate": 3, "subject": 4, "subject_name": 5, "object": 8, "object_name": 9}
 HEADER = [

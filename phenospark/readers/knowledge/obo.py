@@ -7,9 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from phenospark.readers.files.sources import BOM, Source
 from phenospark.readers.knowledge.predicates import canonical
 from phenospark.readers.knowledge.vocabularies import vocabulary_name
-from phenospark.readers.sources import BOM, Source
 from phenospark.tables import schema_of
 from phenospark.tables.inputs import TERMS
 

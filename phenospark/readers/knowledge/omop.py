@@ -9,11 +9,11 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from phenospark.arrays import flags, grouped, per_value, plain, to_lists
-from phenospark.readers.ids import ids
+from phenospark.readers.cells.ids import ids
+from phenospark.readers.cells.values import converted, problems_where, text
+from phenospark.readers.cells.words import word
 from phenospark.readers.knowledge.umls import terms
 from phenospark.readers.knowledge.vocabularies import vocabulary_name
-from phenospark.readers.values import converted, problems_where, text
-from phenospark.readers.words import word
 from phenospark.spark.kernels import union
 from phenospark.tables import schema_of
 from phenospark.tables.inputs import KNOWLEDGE

@@ -6,9 +6,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from phenospark.arrays import per_value, with_columns
-from phenospark.readers.context import COLUMNS, context_of
-from phenospark.readers.values import converted, text
-from phenospark.readers.words import word
+from phenospark.readers.cells.context import COLUMNS, context_of
+from phenospark.readers.cells.values import converted, text
+from phenospark.readers.cells.words import word
 
 SYMMETRIC = {
     "RO",

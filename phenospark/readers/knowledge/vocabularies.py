@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from phenospark.readers.layout import squeezed
+from phenospark.readers.files.layout import squeezed
 
 # The vocabularies of OMOP's CONCEPT table, under their names in MRCONSO.
 OMOP_VOCABULARIES = {

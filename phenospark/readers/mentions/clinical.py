@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from phenospark.arrays import flags, per_value, strings
-from phenospark.readers.ids import concept_ids
-from phenospark.readers.layout import squeezed
-from phenospark.readers.values import filled, problems_where, text
-from phenospark.readers.words import meanings, word
+from phenospark.readers.cells.ids import concept_ids
+from phenospark.readers.cells.values import filled, problems_where, text
+from phenospark.readers.cells.words import meanings, word
+from phenospark.readers.files.layout import squeezed
 
 UNMAPPED = "OMOP's concept id is 0: not mapped"  # routine, so it does not count toward the reject limit
 TABLES = {

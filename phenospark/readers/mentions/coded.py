@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 
 from phenospark.arrays import per_value, plain, strings, whole, with_columns
 from phenospark.config import InputSettings
-from phenospark.readers import context, results
-from phenospark.readers.ids import mentioned_concepts, one_concept_a_row
-from phenospark.readers.layout import Layout, squeezed
+from phenospark.readers.cells import context, results
+from phenospark.readers.cells.ids import mentioned_concepts, one_concept_a_row
+from phenospark.readers.cells.values import converted, filled, text
+from phenospark.readers.cells.words import word
+from phenospark.readers.files.layout import Layout, squeezed
 from phenospark.readers.mentions import clinical, omop
-from phenospark.readers.values import converted, filled, text
-from phenospark.readers.words import word
 from phenospark.tables.inputs import CODE, RESULT
 
 # A column that is named after its vocabulary, as `icd10` or `icd10_code`.

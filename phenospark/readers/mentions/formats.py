@@ -7,9 +7,14 @@ import pyarrow as pa
 
 from phenospark.config import InputSettings
 from phenospark.errors import InputError
-from phenospark.readers import context, saved
-from phenospark.readers.ids import one_concept_a_row
-from phenospark.readers.layout import Layout
+from phenospark.readers.cells import context
+from phenospark.readers.cells.ids import one_concept_a_row
+from phenospark.readers.files import saved
+from phenospark.readers.files.columnar import columnar_format
+from phenospark.readers.files.delimited import find_header
+from phenospark.readers.files.layout import Layout
+from phenospark.readers.files.sources import BOM, Source, reading
+from phenospark.readers.files.tabular import is_table, read_table, with_file
 from phenospark.readers.mentions import coded, mmi, omop
 from phenospark.readers.mentions.coded import MentionLayout
 from phenospark.readers.mentions.medcat import read_medcat
@@ -17,8 +22,6 @@ from phenospark.readers.mentions.medlee import from_medlee_table, is_medlee_tabl
 from phenospark.readers.mentions.mention import Mention, Row
 from phenospark.readers.mentions.metamap import read_metamap_json, read_metamap_xml, read_metamaplite_json
 from phenospark.readers.mentions.uima import read_uima
-from phenospark.readers.sources import BOM, Source, reading
-from phenospark.readers.tabular import columnar_format, find_header, is_table, read_table, with_file
 
 BATCH_ROWS = 200_000
 MENTION_COLUMNS = {

@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from phenospark.arrays import per_value, whole
-from phenospark.readers.context import CERTAINTY, FACTS, TEMPORALITY, Words, known_facts
+from phenospark.readers.cells.context import CERTAINTY, FACTS, TEMPORALITY, Words, known_facts
+from phenospark.readers.cells.values import converted, text
+from phenospark.readers.cells.words import YES_NO, section_name, word
+from phenospark.readers.files.sources import Source
+from phenospark.readers.files.streams import xml_records
 from phenospark.readers.mentions.mention import NO_CONCEPT, Mention, place
-from phenospark.readers.sources import Source
-from phenospark.readers.streams import xml_records
-from phenospark.readers.values import converted, text
-from phenospark.readers.words import YES_NO, section_name, word
 
 CODE = re.compile(r"(?:UMLS:)?([^_]+)(?:_(.*))?", re.DOTALL)
 

@@ -5,7 +5,7 @@ import zlib
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from phenospark.readers.ids import PLACEHOLDER
+from phenospark.readers.cells.ids import PLACEHOLDER
 
 NO_CONCEPT = "the NLP tool gave no concept id"  # tools do so routinely, so it does not count toward the reject limit
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 from xml.etree.ElementTree import Element
 
+from phenospark.readers.cells.semantic_types import types_in
+from phenospark.readers.files.sources import Source
+from phenospark.readers.files.streams import TRUNCATED, JsonStream, xml_records
 from phenospark.readers.mentions.mention import Mention, note_id, place
 from phenospark.readers.mentions.mmi import NEGATABLE
-from phenospark.readers.semantic_types import types_in
-from phenospark.readers.sources import Source
-from phenospark.readers.streams import TRUNCATED, JsonStream, xml_records
 
 JSON_LANDMARK = re.compile(r'"(AllDocuments)"\s*:\s*\[|"(Document|MMO)"\s*:\s*(?=[\[{])|\]\s*\}')
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
+from phenospark.readers.cells.semantic_types import types_in
+from phenospark.readers.files.sources import Source
 from phenospark.readers.mentions.mention import NOT_GIVEN, Mention, Row, note_id, place
-from phenospark.readers.semantic_types import types_in
-from phenospark.readers.sources import Source
 
 # Nothing in a line is escaped, and MetaMapLite's can hold a line break, so records are found by how they start.
 BOUNDARY = re.compile(r"\n(?=[^|\n]{0,1000}\|(?:MMI?|AA|UA)\|)")

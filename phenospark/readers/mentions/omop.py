@@ -7,11 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from phenospark.arrays import flags, per_value, whole
-from phenospark.readers.ids import CUI, SOURCE_CODES
+from phenospark.readers.cells.ids import CUI, SOURCE_CODES
+from phenospark.readers.cells.values import converted, problems_where, text
+from phenospark.readers.files.delimited import Dialect, parse_delimited
+from phenospark.readers.files.sources import BOM, Source
 from phenospark.readers.mentions.mention import NO_CONCEPT, place
-from phenospark.readers.sources import BOM, Source
-from phenospark.readers.tabular import Dialect, parse_delimited
-from phenospark.readers.values import converted, problems_where, text
 
 COLUMNS = {"source_concept": ["note_nlp_source_concept_id"], "offset": []}
 OWN_COLUMNS = {"source_concept", "term_exists", "term_temporal", "term_modifiers"}

@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
-from phenospark.readers.context import MODIFIER_NAMES, TRIGGERS
-from phenospark.readers.ids import CUI
+from phenospark.readers.cells.context import MODIFIER_NAMES, TRIGGERS
+from phenospark.readers.cells.ids import CUI
+from phenospark.readers.cells.words import Unusable, section_name
+from phenospark.readers.files.sources import Source
+from phenospark.readers.files.streams import xml_records
 from phenospark.readers.mentions.mention import NO_CONCEPT, Mention, note_id, place
-from phenospark.readers.sources import Source
-from phenospark.readers.streams import xml_records
-from phenospark.readers.words import Unusable, section_name
 
 XMI_ID = "{http://www.omg.org/XMI}id"
 CTAKES_CONTEXT = ["polarity", "uncertainty", "conditional", "generic", "subject", "historyOf"]

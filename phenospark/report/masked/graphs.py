@@ -5,8 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from phenospark.readers.cells.results import split_result
 from phenospark.readers.knowledge.predicates import SYMMETRIC
-from phenospark.readers.results import split_result
 from phenospark.report.masked import RARE, Row, Vocabulary
 
 MAX_NODES, MAX_SUBTYPES, MAX_DEPTH, LISTED = 16, 4, 3, 6

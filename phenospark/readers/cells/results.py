@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from phenospark.arrays import factorize, flags, per_value, strings
-from phenospark.readers.conventions import Conventions
-from phenospark.readers.quantities import COMMA, POINT, UNCLEAR_COMMA, Quantities, range_ends
-from phenospark.readers.values import converted, problems_where, text
-from phenospark.readers.words import NO, YES, Unusable, meanings, word
+from phenospark.readers.cells.conventions import Conventions
+from phenospark.readers.cells.quantities import COMMA, POINT, UNCLEAR_COMMA, Quantities, range_ends
+from phenospark.readers.cells.values import converted, problems_where, text
+from phenospark.readers.cells.words import NO, YES, Unusable, meanings, word
 
 HIGH, LOW, ABNORMAL = DIRECTIONS = ("high", "low", "abnormal")
 NORMAL, UNJUDGED = "normal", "unjudged"

@@ -8,12 +8,24 @@ from typing import Any
 import pyarrow as pa
 
 from phenospark.arrays import strings
-from phenospark.readers import lists
-from phenospark.readers.conventions import Conventions
-from phenospark.readers.dates import dates
-from phenospark.readers.sources import Source
-from phenospark.readers.words import word
+from phenospark.readers.cells.conventions import Conventions
+from phenospark.readers.cells.dates import dates
+from phenospark.readers.cells.words import word
+from phenospark.readers.files.layout import Layout
+from phenospark.readers.files.sources import Source
+from phenospark.readers.lists.reading import UNSURE, has_layout, phenotype_finder, read_list, verdict
 
+READING = {"reviewer": ["reviewed_by", "abstractor"], "read_on": ["review_date", "reviewed_on", "date_reviewed"]}
+SHEET = Layout({"review_id": [], "verdict": [], **READING}, ["review_id", "verdict"])
+VERDICTS = Layout(
+    {
+        "patient_id": ["person_id", "patient", "mrn", "subject_id"],
+        "phenotype": [],
+        "verdict": ["label", "gold", "truth", "case"],
+        **READING,
+    },
+    ["patient_id", "verdict"],
+)
 UNNAMED = "unnamed"
 GONE = "the patient has opted out, or the review_id or the seeds were changed"
 Row = dict[str, Any]
@@ -31,10 +43,10 @@ def read_verdicts(
     `key` has the rows of the store's sheets by `review_id`.
     """
     found, left_out = dict[tuple[str, ...], Row](), Counter[str]()
-    is_sheet = lists.has_layout(source, lists.SHEET)
+    is_sheet = has_layout(source, SHEET)
     for row in _sheet_rows(source, key) if is_sheet else _table_rows(source, phenotypes):
-        said = lists.verdict(source, row, "verdict")
-        if said is None and word(row["verdict"]) not in lists.UNSURE:
+        said = verdict(source, row, "verdict")
+        if said is None and word(row["verdict"]) not in UNSURE:
             left_out["no verdict yet"] += 1
         elif row["phenotype"] is None:
             left_out[GONE if is_sheet else "the phenotype is not in the store, or not chosen"] += 1
@@ -53,7 +65,7 @@ def read_verdicts(
 def _sheet_rows(source: Source, key: Mapping[str, Row]) -> Iterator[Row]:
     """The key says whose chart a row is, so a spreadsheet may do what it likes to the other columns."""
     samples = set(map(sample_of, key))
-    for row in lists.read_list(source, lists.SHEET):
+    for row in read_list(source, SHEET):
         if sample_of(row["review_id"]) not in samples:
             problem = "this review_id is not from a sample of this store; if the ids are your own, remove that column"
             raise source.error(problem, row["line"])
@@ -61,8 +73,8 @@ def _sheet_rows(source: Source, key: Mapping[str, Row]) -> Iterator[Row]:
 
 
 def _table_rows(source: Source, phenotypes: list[str]) -> Iterator[Row]:
-    phenotype_of = lists.phenotype_finder(source, phenotypes)
-    return (row | {"phenotype": phenotype_of(row)} for row in lists.read_list(source, lists.VERDICTS))
+    phenotype_of = phenotype_finder(source, phenotypes)
+    return (row | {"phenotype": phenotype_of(row)} for row in read_list(source, VERDICTS))
 
 
 def _dated(source: Source, rows: list[Row], order: str | None) -> list[Row]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-from phenospark.readers.context import names_context, states_context
-from phenospark.readers.values import as_text
+from phenospark.readers.cells.context import names_context, states_context
+from phenospark.readers.cells.values import as_text
 
 WATCHED_ROWS = 1000  # of each unused column, to see whether it holds context
 MOST_SHOWN = 30

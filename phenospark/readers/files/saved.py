@@ -11,9 +11,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from phenospark.readers.layout import Layout
-from phenospark.readers.sources import Source, reading
-from phenospark.readers.tabular import columnar_format, is_table
+from phenospark.readers.files.columnar import columnar_format
+from phenospark.readers.files.layout import Layout
+from phenospark.readers.files.sources import Source, reading
+from phenospark.readers.files.tabular import is_table
 
 SMALL_BYTES = 32 << 20
 MAX_UNPACKED_BYTES = 128 << 20

@@ -1,28 +1,21 @@
-"""Tables in Parquet, ORC, JSON Lines or delimited text, read as columns under our names."""
+"""Delimited text: finding its header and separator, and splitting its rows."""
 
 import csv
 import io
-import itertools
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.orc
-import pyarrow.parquet as pq
 
-from phenospark.arrays import flags, strings
-from phenospark.readers.layout import WATCHED_ROWS, Layout
-from phenospark.readers.sources import BOM, CHUNK_BYTES, NOT_UTF8, Source
-from phenospark.readers.streams import JsonStream
-from phenospark.readers.values import as_text
+from phenospark.arrays import flags
+from phenospark.readers.files.folders import from_folders, with_constants
+from phenospark.readers.files.layout import Layout
+from phenospark.readers.files.sources import CHUNK_BYTES, NOT_UTF8, Source
 
-BATCH_ROWS = 1 << 20
 TITLE_LINES = 100
 WRONG_WIDTH = "the row has more or fewer fields than the header"
 
@@ -36,27 +29,6 @@ class Dialect:
     quote: str | bool = '"'
     escape: str | bool = False
     encoding: str = "utf8"
-
-
-def columnar_format(start: bytes) -> str | None:
-    return "parquet" if start.startswith(b"PAR1") else "orc" if re.match(rb"ORC[^\w ]", start) else None
-
-
-def with_file(table: pa.Table, path: str) -> pa.Table:
-    return table.append_column("file", pa.DictionaryArray.from_arrays(np.zeros(len(table), np.int32), [path]))
-
-
-def read_table(source: Source, layout: Layout) -> Iterator[pa.Table]:
-    """Each table also has `line`. Rows that could not be split into fields come as `line` and `problem` alone."""
-    if kind := columnar_format(source.head):
-        return _read_parquet(source, layout) if kind == "parquet" else _read_orc(source, layout)
-    if re.match(rb"\s*(\[\s*)?\{", source.head.removeprefix(BOM)):
-        return read_objects(source, layout, JsonStream(source).objects())
-    return read_delimited(source, layout, find_header(source, layout))
-
-
-def is_table(source: Source, layout: Layout) -> bool:
-    return bool(columnar_format(source.head)) or not layout.missing(layout.match(find_header(source, layout).header))
 
 
 def find_header(source: Source, layout: Layout) -> Dialect:
@@ -82,7 +54,7 @@ def find_header(source: Source, layout: Layout) -> Dialect:
 def read_delimited(source: Source, layout: Layout, dialect: Dialect) -> Iterator[pa.Table]:
     places, may_be_cut = layout.select(dialect.header, source.error), source.may_end_mid_line()
     layout.check(_first_cells(source, dialect, layout.watched(dialect.header)), source.error)
-    constants = _from_folders(source, layout, dialect.header)
+    constants = from_folders(source, layout, dialect.header)
     first_line = source.first_line + (dialect.skip_lines if source.is_first else 0)
     with source.open() as stream:
         stream.read(dialect.skip_bytes if source.is_first else 0)
@@ -91,7 +63,7 @@ def read_delimited(source: Source, layout: Layout, dialect: Dialect) -> Iterator
                 _refuse_open_quote(source, table, dialect)
                 first = next(iter(places))  # files that were joined end to end repeat their header
                 table = table.filter(pc.not_equal(table[first], dialect.header[places[first]]))
-            yield _with_constants(table, constants)
+            yield with_constants(table, constants)
     if dialect.quote and source.split and not source.is_last and source.split.quotes % 2:
         raise source.error("a part of it ends inside quotes")
 
@@ -101,10 +73,6 @@ def _first_cells(source: Source, dialect: Dialect, places: list[int]) -> dict[st
     lines = io.StringIO(text if dialect.quote else text.replace('"', ""), newline=None)
     rows = list(csv.reader(lines, delimiter=dialect.delimiter))
     return {dialect.header[place]: [row[place] for row in rows if place < len(row)] for place in places}
-
-
-def _watched(layout: Layout, header: list[str]) -> list[str]:
-    return [header[place] for place in layout.watched(header)]
 
 
 def parse_delimited(
@@ -187,92 +155,3 @@ def _refuse_open_quote(source: Source, table: pa.Table, dialect: Dialect) -> Non
             if swallowed.any():
                 line = table["line"][int(swallowed.argmax())].as_py()
                 raise source.error("a quote opens here and swallows the rows that follow", line)
-
-
-def folder_columns(path: str) -> dict[str, str | None]:
-    """Hive keeps a partition column in the path, as name=value."""
-    pairs = re.findall(r"/([^/=]+)=([^/]*)(?=/)", path)
-    return {name: None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for name, value in pairs}
-
-
-def _from_folders(source: Source, layout: Layout, header: list[str]) -> dict[str, str | None]:
-    """Those of our columns that the file's path gives, each with its value."""
-    folders = {name: value for name, value in folder_columns(source.file.path).items() if name not in header}
-    if not folders:
-        return {}
-    names, own = [*header, *folders], layout.match(header)
-    places = layout.match(names)
-    return {ours: folders[names[place]] for ours, place in places.items() if place >= len(header) and ours not in own}
-
-
-def _with_constants(table: pa.Table, constants: dict[str, str | None]) -> pa.Table:
-    for name, value in constants.items():
-        table = table.append_column(name, pa.repeat(pa.scalar(value, pa.string()), len(table)))
-    return table
-
-
-def _stored_columns(source: Source, layout: Layout, header: list[str]) -> dict[str, str]:
-    folders = {name: value for name, value in folder_columns(source.file.path).items() if name not in header}
-    places = layout.select(header + list(folders), source.error)
-    layout.check(
-        {name: [folders[name]] for name in _watched(layout, header + list(folders)) if name in folders}, source.error
-    )
-    return {name: header[place] for name, place in places.items() if place < len(header)}
-
-
-def _named(source: Source, layout: Layout, batch: pa.RecordBatch, columns: dict[str, str], done: int) -> pa.Table:
-    table = {name: batch[theirs] for name, theirs in columns.items()}
-    table["line"] = np.arange(done + 1, done + 1 + len(batch))
-    return _with_constants(pa.table(table), _from_folders(source, layout, list(columns.values())))
-
-
-def _texts(batch: pa.RecordBatch) -> dict[str, list[Any]]:
-    """The columns that can hold words."""
-    return {
-        field.name: batch[field.name].to_pylist() for field in batch.schema if not pa.types.is_primitive(field.type)
-    }
-
-
-def _read_parquet(source: Source, layout: Layout) -> Iterator[pa.Table]:
-    with source.raw() as stream:
-        first = pq.ParquetFile(stream)
-        schema, metadata = first.schema_arrow, first.metadata
-        columns = _stored_columns(source, layout, schema.names)
-        if source.is_first and (watched := _watched(layout, schema.names)):
-            for batch in itertools.islice(first.iter_batches(WATCHED_ROWS, columns=watched, use_threads=False), 1):
-                layout.check(_texts(batch), source.error)
-        texts = [name for name in columns.values() if schema.field(name).type in (pa.string(), pa.large_string())]
-        file = pq.ParquetFile(stream, metadata=metadata, read_dictionary=texts, coerce_int96_timestamp_unit="ms")
-        starts = np.cumsum([0] + [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)])
-        for group in range(metadata.num_row_groups):
-            if source.byte_range and metadata.row_group(group).column(0).data_page_offset not in source.byte_range:
-                continue
-            done = starts[group]
-            for batch in file.iter_batches(BATCH_ROWS, [group], list(set(columns.values())), use_threads=False):
-                yield _named(source, layout, batch, columns, done)
-                done += len(batch)
-
-
-def _read_orc(source: Source, layout: Layout) -> Iterator[pa.Table]:
-    with source.raw() as stream:
-        file, done = pyarrow.orc.ORCFile(stream), 0
-        columns = _stored_columns(source, layout, file.schema.names)
-        if file.nstripes and (watched := _watched(layout, file.schema.names)):
-            layout.check(_texts(file.read_stripe(0, watched)[:WATCHED_ROWS]), source.error)
-        for stripe in range(file.nstripes):
-            batch = file.read_stripe(stripe, list(set(columns.values())))
-            yield _named(source, layout, batch, columns, done)
-            done += len(batch)
-
-
-def read_objects(source: Source, layout: Layout, objects: Iterator[dict[str, Any]]) -> Iterator[pa.Table]:
-    """Values become text, so that a column may hold 7 in one row and "007" in the next."""
-    done, seen = source.first_line - 1, dict[str, None]()
-    while rows := list(itertools.islice(objects, 50_000)):
-        seen |= dict.fromkeys(key for row in rows for key in row)
-        columns = _stored_columns(source, layout, list(seen))
-        sample = {key: [row.get(key) for row in rows[:WATCHED_ROWS]] for key in _watched(layout, list(seen))}
-        layout.check(sample, source.error)
-        batch = pa.record_batch({key: strings([as_text(row.get(key)) for row in rows]) for key in columns.values()})
-        yield _named(source, layout, batch, columns, done)
-        done += len(rows)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from phenospark.errors import InputError
-from phenospark.readers.opt_out import read_opt_out
+from phenospark.readers.lists.opt_out import read_opt_out
 from tests.helpers import ROOT
 from tests.readers.writers import workbook
 
@@ -74,8 +74,11 @@ CAPPED = """
 import resource, sys
 resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
 from phenospark.errors import InputError
-from phenospark.readers import lists, opt_out
-for read in (opt_out.read_opt_out, lists.read_seeds, lambda path: lists.read_gold(lists.open_list(path), ["a"])):
+from phenospark.readers.lists.reading import open_list
+from phenospark.readers.lists.gold import read_gold
+from phenospark.readers.lists.seeds import read_seeds
+from phenospark.readers.lists import opt_out
+for read in (opt_out.read_opt_out, read_seeds, lambda path: read_gold(open_list(path), ["a"])):
     for path in sys.argv[1:]:
         try:
             read(path)

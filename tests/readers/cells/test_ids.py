@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from phenospark.readers import ids
+from phenospark.readers.cells import ids
 from tests.helpers import read
 
 SENTENCE = "Has had a dry cough since Monday, and sleeps badly."

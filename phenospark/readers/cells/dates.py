@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from dateutil import parser
 
 from phenospark.arrays import factorize, plain
-from phenospark.readers.conventions import Conventions
-from phenospark.readers.values import converted, text
-from phenospark.readers.words import Unusable, word
+from phenospark.readers.cells.conventions import Conventions
+from phenospark.readers.cells.values import converted, text
+from phenospark.readers.cells.words import Unusable, word
 
 AMBIGUOUS = "column note_date: dates such as 01/02/2024 are ambiguous here; set input.date_order to dmy or mdy"
 # Without its time of day a column has few distinct values. Java writes the year after the time, and HL7 no separator.

@@ -1,4 +1,4 @@
-"""The small tables that people keep by hand: gold labels, reference pairs, review sheets and seeds."""
+"""The rows of a small table that people keep by hand, and the columns that several such tables share."""
 
 import re
 import unicodedata
@@ -8,40 +8,19 @@ from typing import Any
 import pyarrow as pa
 
 from phenospark.errors import InputError
-from phenospark.readers import ids, values
-from phenospark.readers.layout import Layout
-from phenospark.readers.saved import in_memory, is_binary, pages_with, sheets, unpacked
-from phenospark.readers.sources import BOM, Source, reading, small_source
-from phenospark.readers.tabular import find_header, read_table
-from phenospark.readers.words import YES_NO, word
+from phenospark.readers.cells import ids, values
+from phenospark.readers.cells.words import YES_NO, word
+from phenospark.readers.files.layout import Layout
+from phenospark.readers.files.saved import in_memory, is_binary, pages_with, unpacked
+from phenospark.readers.files.sources import Source, reading, small_source
+from phenospark.readers.files.tabular import read_table
 
 MAX_ROWS = 10_000_000
 TOO_LONG = f"it has over {MAX_ROWS:,} rows, which is the limit for a list"
-GOLD = Layout(
-    {"patient_id": ["person_id", "patient"], "phenotype": [], "label": ["gold", "truth", "case", "verdict"]},
-    ["patient_id", "label"],
-)
-PAIRS = Layout(
-    {"source": ["drug"], "target": ["condition", "symptom"], "truth": ["verdict", "label"]},
-    ["source", "target", "truth"],
-)
-READING = {"reviewer": ["reviewed_by", "abstractor"], "read_on": ["review_date", "reviewed_on", "date_reviewed"]}
-SHEET = Layout({"review_id": [], "verdict": [], **READING}, ["review_id", "verdict"])
-VERDICTS = Layout(
-    {
-        "patient_id": ["person_id", "patient", "mrn", "subject_id"],
-        "phenotype": [],
-        "verdict": ["label", "gold", "truth", "case"],
-        **READING,
-    },
-    ["patient_id", "verdict"],
-)
-SEEDS = Layout({"seed": ["cui", "seeds", "concept_id"], "phenotype": ["name"]}, ["seed"])
 CASE_WORDS = (
     YES_NO | dict.fromkeys(["case", "positive"], "yes") | dict.fromkeys(["control", "non case", "negative"], "no")
 )
 UNSURE = {"unsure", "unclear", "uncertain"}
-TRUTHS = {"direct": "direct", "d": "direct", "indirect": "indirect", "i": "indirect", "either": "either", "e": "either"}
 FORMULA_GUARD = re.compile(r"^'(?=[=+\-@\t\r])")
 CLEANERS = {"patient_id": ids.ids} | dict.fromkeys(["seed", "source", "target"], ids.concept_ids)
 
@@ -120,49 +99,3 @@ def phenotype_finder(source: Source, phenotypes: list[str]) -> Callable[[dict[st
         return (known.get(given) or known.get(phenotype_key(given))) if given else phenotypes[0]
 
     return find
-
-
-def read_gold(source: Source, phenotypes: list[str]) -> tuple[dict[str, dict[str, bool]], list[str]]:
-    """Per phenotype, each judged patient's label; and the phenotypes that the store does not have."""
-    gold: dict[str, dict[str, bool]] = {}
-    others, phenotype_of = set[str](), phenotype_finder(source, phenotypes)
-    for row in read_list(source, GOLD):
-        name = phenotype_of(row)
-        if (label := verdict(source, row, "label")) is None:
-            continue
-        if name is None:
-            others.add(phenotype_key(row["phenotype"]))
-        elif gold.setdefault(name, {}).setdefault(row["patient_id"], label) != label:
-            raise source.error("an earlier line gives this patient the opposite label", row["line"])
-    if not gold:
-        raise source.error(f"it has no label for any phenotype in the store ({', '.join(phenotypes[:10])})")
-    return gold, sorted(others)
-
-
-def read_pairs(source: Source) -> dict[tuple[str, str], str]:
-    pairs: dict[tuple[str, str], str] = {}
-    for row in read_list(source, PAIRS):
-        if not (truth := TRUTHS.get(word(row["truth"]) or "")):
-            raise source.error("column truth must be direct, indirect or either", row["line"])
-        if pairs.setdefault((row["source"], row["target"]), truth) != truth:
-            raise source.error("an earlier line gives this pair another truth", row["line"])
-    if not pairs:
-        raise source.error("it has no rows")
-    return pairs
-
-
-def _with_header(source: Source, layout: Layout) -> Source:
-    """A bare list, one item a line, is a table of one column."""
-    with reading(source):
-        pages = sheets(source)
-    if not pages or any(is_binary(page) or find_header(page, layout).header for page in pages):
-        return source
-    return in_memory(source, f"{layout.required[0]}\n".encode() + unpacked(pages[0]).removeprefix(BOM))
-
-
-def read_seeds(path: str) -> dict[str, list[str]]:
-    seeds: dict[str, tuple[str, list[str]]] = {}
-    for row in read_list(_with_header(open_list(path), SEEDS), SEEDS):
-        name = row.get("phenotype") or row["seed"]
-        seeds.setdefault(phenotype_key(name), (name, []))[1].append(row["seed"])
-    return {name: list(dict.fromkeys(ids)) for name, ids in seeds.values()}

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from phenospark.arrays import flags, per_value, plain, whole
-from phenospark.readers.values import holds, problems_where, text
+from phenospark.readers.cells.values import holds, problems_where, text
 
 SPACES = (b" ", b"\n", b"\t", "。".encode())
 # What tools write for a note that was given no id: MetaMap's and MetaMapLite's, then cTAKES'.

@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from phenospark.arrays import flags, positions, strings
-from phenospark.readers import ids
-from phenospark.readers.layout import Layout, squeezed
-from phenospark.readers.lists import open_list, read_list
-from phenospark.readers.saved import is_binary, sheets, unpacked
-from phenospark.readers.sources import Source, reading
-from phenospark.readers.tabular import find_header
+from phenospark.readers.cells import ids
+from phenospark.readers.files.delimited import find_header
+from phenospark.readers.files.layout import Layout, squeezed
+from phenospark.readers.files.saved import is_binary, sheets, unpacked
+from phenospark.readers.files.sources import Source, reading
+from phenospark.readers.lists.reading import open_list, read_list
 
 ID_NAMES = ["person_id", "patient", "mrn", "subject_id"]
 UNNAMED = "it has several columns, and no header that says which is the patient's id: name that column patient_id"

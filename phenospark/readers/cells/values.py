@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from phenospark.arrays import factorize, flags, plain, strings
-from phenospark.readers.conventions import Conventions
-from phenospark.readers.words import Unusable, word
+from phenospark.readers.cells.conventions import Conventions
+from phenospark.readers.cells.words import Unusable, word
 
 NULL_IDS = strings(["", "NULL", "null", "Null", "NA", "N/A", "n/a", "NaN", "nan", "None", "\\N", "<NA>", "#N/A"])
 OFF_SCALE = "column score: on neither the 0 to 1 nor the 0 to 1000 scale (see input.score_scale)"

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from phenospark.errors import InputError
-from phenospark.readers import streams
+from phenospark.readers.files import streams
 from tests.helpers import read
 from tests.readers import writers
 from tests.readers.writers import Fact

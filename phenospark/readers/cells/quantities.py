@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from phenospark.arrays import factorize, plain
-from phenospark.readers.values import text
+from phenospark.readers.cells.values import text
 
 NUMBER = r"[-+]?[\d.,]*\d(?:[eE][-+]?\d+)?"
 QUANTITY = re.compile(rf"([<>≤≥]?=?)\s*({NUMBER})\s*(?:[%a-zA-Zμ].*|\s10[*^].*)?")

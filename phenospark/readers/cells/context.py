@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from phenospark.config.inputs import SOURCE_NAME
-from phenospark.readers.words import NO, YES, Unusable, section_name, word
+from phenospark.readers.cells.words import NO, YES, Unusable, section_name, word
 from phenospark.tables.inputs import KINDS
 
 Words = dict[str, frozenset[str]]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 from xml.etree import ElementTree
 
-from phenospark.readers.sources import MAX_RECORD_BYTES, Source
+from phenospark.readers.files.sources import MAX_RECORD_BYTES, Source
 
 MAX_XML_DEPTH = 100
 READ_CHARACTERS = 1 << 18

@@ -1,0 +1,1 @@
+"""One file's bytes as tables or records, without Spark."""

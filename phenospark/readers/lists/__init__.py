@@ -1,0 +1,1 @@
+"""The small files that people type, which the driver reads whole."""
