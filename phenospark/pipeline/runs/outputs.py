@@ -21,7 +21,7 @@ from phenospark.pipeline.runs.omop import omop_rows
 from phenospark.pipeline.runs.opt_outs import list_digest
 from phenospark.pipeline.runs.rows import Piece, Rows
 from phenospark.pipeline.runs.stored import Kernel, Stored
-from phenospark.readers.opt_out import OptOut
+from phenospark.readers.lists.opt_out import OptOut
 from phenospark.store import log
 from phenospark.store.manifest import Manifest, Section
 from phenospark.store.store import Store

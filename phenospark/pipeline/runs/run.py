@@ -20,8 +20,8 @@ from phenospark.pipeline.runs.cache import code_version, digest
 from phenospark.pipeline.runs.commit import Overtaken, commit
 from phenospark.pipeline.runs.opt_outs import Clearing, list_digest, opt_out_for
 from phenospark.pipeline.runs.workspace import Workspace, log
+from phenospark.readers.lists.opt_out import OptOut
 from phenospark.readers.local_parquet import Scan
-from phenospark.readers.opt_out import OptOut
 from phenospark.store import parquet
 from phenospark.store.log import steps_of
 from phenospark.store.manifest import Manifest, Section, StoredTable
