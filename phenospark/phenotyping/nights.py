@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from phenospark.arrays import distinct, flags, strings, whole
+from phenospark.arrays import distinct, flags, strings, whole, with_columns
 from phenospark.mentions.codes import Codebook
 from phenospark.mentions.records import Records, whole_patients
 from phenospark.mentions.versions import Settler
@@ -32,7 +32,19 @@ def labelled(records: Records, model: Model) -> Named:
     """Rows of the LABELLED tables."""
     for scores in score_rows(records, model):
         cohort = cohort_rows(scores, model)
-        yield from (("scores", scores), ("cohort", cohort), ("tallies", tallies_of(scores, cohort, model)))
+        yield "scores", scores
+        yield "cohort", cohort
+        yield "tallies", tallies_of(scores, cohort, model)
+
+
+def taken_back(model: Model, tables: Tables) -> Named:
+    """The LABELLED tables as they were for these rows of `scores`, with the sign of the tallies changed."""
+    for scores in filter(len, tables):
+        cohort = cohort_rows(scores, model)
+        tallies = tallies_of(scores, cohort, model)
+        yield "scores", scores
+        yield "cohort", cohort
+        yield "tallies", with_columns(tallies, count=pc.negate(tallies["count"]))
 
 
 @dataclass(frozen=True)

@@ -1,23 +1,19 @@
 """`nightly`: rescore the patients whose records changed, against a frozen model, and publish if the checks pass."""
 
-import json
 from dataclasses import replace
 from datetime import date, timedelta
 from typing import Any
 
-from phenospark.config import Phenotype, Settings, Study
+from phenospark.config import Settings
 from phenospark.errors import InputError
-from phenospark.mentions.versions import counting, records_of
 from phenospark.phenotyping.model import Model
-from phenospark.phenotyping.seeds import definition
-from phenospark.phenotyping.studies import definitions, study_reasons
+from phenospark.phenotyping.studies import definitions
 from phenospark.pipeline import label
 from phenospark.pipeline.checks.check import Check
 from phenospark.pipeline.checks.night import check_night
 from phenospark.pipeline.cohorts import new_files
-from phenospark.pipeline.cohorts.ledger import outdated, updated
-from phenospark.pipeline.cohorts.models import fit_models, keep_model, model_settings, studied
-from phenospark.pipeline.cohorts.requested import check_request, frozen_with, requested
+from phenospark.pipeline.cohorts.frozen import FrozenModel, frozen_model, night_model
+from phenospark.pipeline.cohorts.requested import check_request
 from phenospark.pipeline.cohorts.rescoring import rescore
 from phenospark.pipeline.runs import publishing, status
 from phenospark.pipeline.runs.omop import cohort_ids, undated_members
@@ -25,21 +21,15 @@ from phenospark.pipeline.runs.opt_outs import list_digest, remember_opt_out
 from phenospark.pipeline.runs.run import Run, new_run
 from phenospark.pipeline.runs.stages import (
     EMPTY,
-    KNOWLEDGE_TABLES,
     Feed,
-    keep_aliases,
-    kept_codes,
-    kept_knowledge,
-    need_knowledge,
     open_feed,
-    with_census,
 )
 from phenospark.pipeline.runs.stored import Stored
 from phenospark.pipeline.summary import remarks
 from phenospark.tables.cohorts import TALLIES
 from phenospark.tables.counts import profile_counts, tally_counts, total
-from phenospark.tables.inputs import ALIASES, CONCEPT_CODES, CONCEPTS, NOTE_VERSIONS, PROFILE, RECORDS, REJECTS
-from phenospark.tables.nights import CHANGES, FEED_HISTORY, FILES
+from phenospark.tables.inputs import NOTE_VERSIONS, PROFILE
+from phenospark.tables.nights import CHANGES, FEED_HISTORY
 
 NIGHT = ["nightly", "input", "cohorts"]  # the sections that a night replaces
 MOST_SHOWN = 10  # of the failed checks
@@ -62,57 +52,55 @@ def nightly(settings: Settings, full: bool = False, retrain: bool = False, accep
 
 
 def _night(run: Run, as_of: date, full: bool, retrain: bool, accept: bool) -> list[str]:
-    settings, last = run.settings, Stored(run.store, section) if (section := run.earlier("nightly")) else None
-    frozen = _frozen(last, as_of, retrain, settings)
-    phenotypes = frozen_with(settings, frozen.model, frozen.section.facts["model_settings"]) if frozen else []
-    reasons = _reasons(phenotypes, frozen, is_frozen=True) if frozen else {}
-    if frozen and reasons and (trial := frozen.section.facts.get("promoted")):
-        raise InputError(
-            f"phenotype {next(iter(reasons))} is not as it was in trial {trial}, which has just been promoted: give "
-            "the nights the trial's phenotypes, or use --retrain or `runs --rollback`"
-        )
-    if last and _had_opt_outs(last) and not (run.opt_out.listed or accept):
+    last = _last_night(run, as_of, accept)
+    frozen = frozen_model(run, last, as_of, retrain)
+    feed = _open_feed(run)
+    notices = publishing.remember_outlets(run.store, run.settings)
+    if run.opt_out.listed:
+        remember_opt_out(run.store, run.settings)
+    is_rerun = frozen is not None and not full and _is_rerun(run, frozen, as_of)
+    if last and is_rerun and new_files.unchanged(feed, last, "notes", "files"):
+        return _already_published(run, last) + notices
+
+    with run.stage("notes"):
+        arrivals = new_files.read_new_files(run, feed, last, as_of, full or not frozen or bool(frozen.to_fit))
+    problem = arrivals.counts.excess(run.settings.input.max_reject_share)
+    if not last and (not arrivals.counts.rows or (problem and not accept)):
+        raise InputError(". ".join([problem or EMPTY, *feed.cleaner.findings.cautions]))
+    tonight = night_model(run, last, frozen, arrivals)
+    with run.stage("labels"):
+        measured = rescore(run, tonight.model, last, arrivals, tonight.reasons)
+    if last and is_rerun and not feed.mentions.fingerprint and _same_results(last, run):
+        return _already_published(run, last) + notices
+    new_files.compact_and_sign(run, feed)
+
+    checks = check_night(run, last, tonight, arrivals, measured)
+    facts = new_files.feed_facts(feed) | {
+        "as_of": str(as_of),
+        "after": last.section.run if last else None,
+        "trained": str(tonight.trained),
+        "fitted_tonight": tonight.fitted,
+        "cohort_ids": cohort_ids(tonight.model, [*run.settings.phenotypes, *run.settings.studies]),
+        "opt_outs": bool(run.opt_out.listed),
+    }
+    return _publish(run, tonight.model, facts, checks, accept) + notices
+
+
+def _last_night(run: Run, as_of: date, accept: bool) -> Stored | None:
+    """The night that this one builds on. It is refused if it would go back in time, or bring back an opt-out."""
+    section = run.earlier("nightly")
+    if not section:
+        return None
+    last, day = Stored(run.store, section), section.facts["as_of"]
+    if str(as_of) < day:
+        raise InputError(f"--as-of is before the last night, {day}: use `runs --rollback` to go back")
+    # Removing a patient's notes, as `erase` does, takes away the table's fingerprint.
+    has_lost_patients = last.has(FEED_HISTORY) and not section.tables[NOTE_VERSIONS.name].key
+    if (section.facts.get("opt_outs") or has_lost_patients) and not (run.opt_out.listed or accept):
         raise InputError(
             "patients have opted out, and would be back: give --opt-out FILE, or --accept if that is right"
         )
-    feed, is_fitting = _open_feed(run), not frozen or any(one.name in reasons for one in phenotypes)
-    behind = outdated(run, frozen.model) if frozen else {}
-    lines = publishing.remember_outlets(run.store, settings)
-    if run.opt_out.listed:
-        remember_opt_out(run.store, settings)
-    defined: list[Phenotype | Study] = [*settings.phenotypes, *settings.studies]
-    facts: dict[str, Any] = {"as_of": str(as_of), "cohort_ids": frozen and cohort_ids(frozen.model, defined)}
-    is_repeat = frozen and not (reasons or behind or full) and facts.items() <= frozen.section.facts.items()
-    is_repeat = is_repeat and run.earlier("cohorts") == section and frozen and _has_studies(frozen, settings)
-    if last and is_repeat and new_files.unchanged(feed, last, "notes", "files"):
-        return _repeated(run, last) + lines
-
-    with run.stage("notes"):
-        arrivals = new_files.read_new_files(run, feed, last, as_of, full or is_fitting)
-    problem = arrivals.counts.excess(settings.input.max_reject_share)
-    if not last and (not arrivals.counts.rows or (problem and not accept)):
-        raise InputError(". ".join([problem or EMPTY, *feed.cleaner.findings.cautions]))
-    if frozen and not is_fitting:
-        model = _kept(run, frozen, phenotypes, arrivals.everything)
-    else:
-        model, phenotypes = _fitted(run, frozen, phenotypes, reasons, as_of)
-        reasons = reasons if frozen else _reasons(phenotypes, last, is_frozen=False)
-    fitted = {one.name: reasons[one.name] for one in phenotypes if one.name in reasons} if is_fitting else {}
-    if frozen and behind:
-        model, reasons = updated(run, frozen.corpus, model), behind | reasons
-    keep_model(run, model := studied(run, model))
-    reasons |= study_reasons(last.model, model, reasons) if last else {}
-    with run.stage("labels"):
-        measured = rescore(run, model, last, arrivals.everything, reasons)
-    if last and is_repeat and not feed.mentions.fingerprint and _same_results(last, run):
-        return _repeated(run, last) + lines
-    new_files.settle(run, feed)
-
-    trained = frozen.section.facts["trained"] if frozen else str(as_of)
-    checks = check_night(run, last, model, reasons, arrivals, measured, date.fromisoformat(trained))
-    facts |= {"cohort_ids": cohort_ids(model, defined), "trained": trained, "fitted_tonight": fitted}
-    facts |= {"after": section and section.run, "opt_outs": bool(run.opt_out.listed)} | new_files.feed_facts(feed)
-    return _publish(run, model, facts, checks, accept) + lines
+    return last
 
 
 def _open_feed(run: Run) -> Feed:
@@ -120,98 +108,26 @@ def _open_feed(run: Run) -> Feed:
     return replace(feed, mentions=feed.mentions.in_parts(lambda name: settings.for_source(name).increasing_column))
 
 
-def _frozen(last: Stored | None, as_of: date, retrain: bool, settings: Settings) -> Stored | None:
-    """The last night, unless its model is to be replaced."""
-    if not last:
-        return None
-    facts, every = last.section.facts, settings.nightly.retrain_every_days
-    if str(as_of) < facts["as_of"]:
-        raise InputError(f"--as-of is before the last night, {facts['as_of']}: use `runs --rollback` to go back")
-    if retrain or (every and (as_of - date.fromisoformat(facts["trained"])).days >= every):
-        return None
-    if changed := differing(facts["model_settings"], model_settings(settings)):
-        raise InputError(
-            f"the store's model was trained with other settings ({changed[0]}): restore them, or add --retrain"
-        )
-    return last
-
-
-def differing(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    """Among the settings that both have: another release may have others."""
-    shared = [name for name in now if name in then]
-    return [
-        n
-        for name in shared
-        for n in (
-            differing(then[name], now[name]) if isinstance(now[name], dict) else [name] * (then[name] != now[name])
-        )
-    ]
-
-
-def _has_studies(stored: Stored, settings: Settings) -> bool:
-    """Whether its studies are those of the config."""
-    wanted = definitions(settings.studies, settings.controls, profile_counts(stored.table(PROFILE)))
-    return wanted.equals(stored.model.studies)
-
-
-def _had_opt_outs(last: Stored) -> bool:
-    """By that night's list, or since: removing a patient's notes takes their key away."""
-    was_cleared = last.has(FEED_HISTORY) and not last.section.tables[NOTE_VERSIONS.name].key
-    return was_cleared or last.section.facts.get("opt_outs", False)
-
-
-def _reasons(phenotypes: list[Phenotype], last: Stored | None, is_frozen: bool) -> dict[str, str]:
-    """The phenotypes whose model changes tonight, each with the reason."""
-    stored = dict(zip(last.model.names.to_pylist(), last.model.column("definition"), strict=True)) if last else {}
-    wanted = {one.name for one in phenotypes}
-    reasons = {name: "phenotype removed" for name in stored if name not in wanted}
-    for one in phenotypes:
-        if one.name not in stored:
-            reasons[one.name] = "new phenotype" if last else "first run"
-        elif not is_frozen or json.loads(stored[one.name]) != json.loads(definition(one)):
-            reasons[one.name] = "retrained"
-    return reasons
-
-
-def _kept(run: Run, frozen: Stored, phenotypes: list[Phenotype], reread: bool) -> Model:
-    """The frozen model of these phenotypes, with what it was trained on, so that no id changes its meaning."""
-    run.adopt(frozen.section, [*KNOWLEDGE_TABLES, CONCEPTS, PROFILE, ALIASES])
-    if reread or run.tables[CONCEPT_CODES.name].rows != frozen.section.tables[CONCEPT_CODES.name].rows:
-        keep_aliases(run, kept_knowledge(run), run.facts(ALIASES))
-    return frozen.model.only([one.name for one in phenotypes])
-
-
-def _fitted(
-    run: Run, frozen: Stored | None, phenotypes: list[Phenotype], reasons: dict[str, str], as_of: date
-) -> tuple[Model, list[Phenotype]]:
-    """All the phenotypes anew, or those with a reason beside the frozen ones, whose knowledge and census then stay."""
-    settings = run.settings
-    if frozen:
-        kept = _kept(run, frozen, [one for one in phenotypes if one.name not in reasons], reread=True)
-        run.forget([*KNOWLEDGE_TABLES, CONCEPTS, PROFILE])
-    knowledge, _ = need_knowledge(run, settings.knowledge)
-    if not frozen:
-        keep_aliases(run, knowledge)
-    with run.stage("records"):
-        notes = counting(run.frame(NOTE_VERSIONS), run.frame(FILES), as_of)
-        run.keep(RECORDS, records_of(notes, kept_codes(run), run.facts(REJECTS)["all_rows"]))
-    data = with_census(run, knowledge, None, None)
-    wanted = [one for one in phenotypes if one.name in reasons] if frozen else requested(settings, data.lexicon)
-    [model] = fit_models(run, data, wanted, [settings.method])
-    if not frozen:
-        return model, wanted
-    run.forget(KNOWLEDGE_TABLES)
-    run.adopt(frozen.section, [*KNOWLEDGE_TABLES, CONCEPTS, PROFILE])
-    return kept.joined(model), phenotypes
+def _is_rerun(run: Run, frozen: FrozenModel, as_of: date) -> bool:
+    """Whether the current cohorts are of this very night, with the same phenotypes, studies and cohort ids."""
+    last, settings = frozen.night, run.settings
+    facts = last.section.facts
+    if facts["as_of"] != str(as_of) or frozen.edited or frozen.outdated or run.earlier("cohorts") != last.section:
+        return False
+    if facts.get("cohort_ids") != cohort_ids(last.model, [*settings.phenotypes, *settings.studies]):
+        return False
+    studies = definitions(settings.studies, settings.controls, profile_counts(last.table(PROFILE)))
+    return studies.equals(last.model.studies)
 
 
 def _same_results(last: Stored, run: Run) -> bool:
+    """How a rerun is recognised where the source has no fingerprint."""
     before, after = tally_counts(last.table(TALLIES)), tally_counts(run.table(TALLIES))
     same = all(before[key] == values for key, values in after.items() if key[1] in ("mentions", "bin"))
     return same and not run.tables[CHANGES.name].rows
 
 
-def _repeated(run: Run, last: Stored) -> list[str]:
+def _already_published(run: Run, last: Stored) -> list[str]:
     publishing.forget_deliveries(run.store)  # so that a rerun mends a copy that was lost
     night = last.section.facts["as_of"]
     return [f"night {night} is already published, and nothing has changed since", *remarks(last.section)]
@@ -222,7 +138,7 @@ def _publish(run: Run, model: Model, facts: dict[str, Any], checks: list[Check],
     section = label.cohort_section(run, **facts, accepted=failed if accept else [])
     if failed and not accept:
         run.set_aside(dict.fromkeys(NIGHT, section), failed)
-        more = f"; and {len(failed) - MOST_SHOWN:,} more" * (len(failed) > MOST_SHOWN)
+        more = f"; and {len(failed) - MOST_SHOWN:,} more" if len(failed) > MOST_SHOWN else ""
         raise status.Held(
             f"not published, so the last cohorts stay current: {'; '.join(failed[:MOST_SHOWN])}{more}. Mend the feed "
             f"and run the night again, or publish it all the same: phenospark runs --store {run.store.name} --accept "
@@ -237,6 +153,6 @@ def _publish(run: Run, model: Model, facts: dict[str, Any], checks: list[Check],
         f"night {facts['as_of']}: {rescored:,} patients rescored; model trained {facts['trained']}",
         *label.closing_summary(run, section, model),
         *undated_members(Stored(run.store, section)),
-        *[f"{conflicts:,.0f} notes have conflicting copies, all of which count."] * bool(conflicts),
+        *([f"{conflicts:,.0f} notes have conflicting copies, all of which count."] if conflicts else []),
         *(f"Drift in {check.message}." for check in checks if check.status == "drifted"),
     ]

@@ -9,22 +9,21 @@ from phenospark.arrays import positions, strings
 from phenospark.config import Settings
 from phenospark.errors import InputError
 from phenospark.phenotyping.nights import MEMBER
+from phenospark.pipeline.cohorts.frozen import FROM_TRAINING, differing
 from phenospark.pipeline.cohorts.ledger import outdated, updated
 from phenospark.pipeline.cohorts.relabel import relabel
 from phenospark.pipeline.label import closing_summary
-from phenospark.pipeline.nightly import NIGHT, differing
+from phenospark.pipeline.nightly import NIGHT
 from phenospark.pipeline.runs import status
 from phenospark.pipeline.runs.opt_outs import opt_out_for
 from phenospark.pipeline.runs.outputs import rows_of
 from phenospark.pipeline.runs.run import TRIAL, new_run
-from phenospark.pipeline.runs.stages import KNOWLEDGE_TABLES, alias_map
+from phenospark.pipeline.runs.stages import alias_map
 from phenospark.pipeline.runs.stored import Stored
 from phenospark.pipeline.summary import aligned
 from phenospark.store.store import Store
 from phenospark.tables.cohorts import COHORT
-from phenospark.tables.inputs import ALIASES, CONCEPTS, NOTE_VERSIONS, PROFILE
-
-FROM_TRAINING = [table.name for table in (*KNOWLEDGE_TABLES, ALIASES, CONCEPTS, PROFILE)]
+from phenospark.tables.inputs import ALIASES, NOTE_VERSIONS
 
 
 def compare(store: Store, settings: Settings, run: str) -> list[str]:
@@ -103,8 +102,9 @@ def _beside(night: Stored, tried: Stored, others: list[str]) -> Stored:
 
 def _retrained(night: Stored, tried: Stored) -> Stored:
     """The night, with what the trial was trained on. The next night reads everything again, by those aliases."""
-    tables = {name: table for name, table in night.section.tables.items() if name not in FROM_TRAINING}
-    tables |= {name: table for name, table in tried.section.tables.items() if name in FROM_TRAINING}
+    replaced = [table.name for table in (*FROM_TRAINING, ALIASES)]
+    tables = {name: table for name, table in night.section.tables.items() if name not in replaced}
+    tables |= {name: table for name, table in tried.section.tables.items() if name in replaced}
     tables[NOTE_VERSIONS.name] = replace(tables[NOTE_VERSIONS.name], key="promoted")
     facts = {"model_settings": tried.section.facts["model_settings"], "trained": night.section.facts["as_of"]}
     return Stored(night.store, replace(night.section, tables=tables, facts=night.section.facts | facts))

@@ -2,18 +2,17 @@
 
 from collections import Counter
 from dataclasses import asdict
-from datetime import date
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from phenospark.arrays import grouped
 from phenospark.phenotyping.feeds import nights_of
-from phenospark.phenotyping.model import Model
 from phenospark.pipeline.checks.check import NOTES_TABLE, WINDOW, Check, Night
 from phenospark.pipeline.checks.cohorts import cohort_checks
 from phenospark.pipeline.checks.drift import drift_checks
 from phenospark.pipeline.checks.sources import source_checks, volume_checks
+from phenospark.pipeline.cohorts.frozen import NightModel
 from phenospark.pipeline.cohorts.new_files import Arrivals
 from phenospark.pipeline.cohorts.sizes import history_rows, keep_history
 from phenospark.pipeline.runs.run import Run
@@ -23,35 +22,26 @@ from phenospark.tables.counts import tally_counts, total
 from phenospark.tables.nights import CHECKS, FEED_HISTORY, HISTORY, NOTE_DIGESTS
 
 
-def check_night(
-    run: Run,
-    last: Stored | None,
-    model: Model,
-    reasons: dict[str, str],
-    arrivals: Arrivals,
-    measured: pa.Table,
-    trained: date,
-) -> list[Check]:
-    """`reasons` are those of the phenotypes whose model changed, and `measured` has the `Meter`'s tallies."""
-    settings, as_of = run.settings.nightly, arrivals.as_of
+def check_night(run: Run, last: Stored | None, fit: NightModel, arrivals: Arrivals, measured: pa.Table) -> list[Check]:
+    """`measured` is what the `Meter` counted of each source."""
+    settings, as_of, reasons = run.settings.nightly, arrivals.as_of, fit.reasons
     earlier = last.table(FEED_HISTORY).to_pylist() if last and last.has(FEED_HISTORY) else []
     tonight = _sources(run, arrivals, measured, [one for one in earlier if one["run"] == earlier[-1]["run"]])
     feeds = earlier + tonight
     problem = arrivals.counts.excess(run.settings.input.max_reject_share)
     rejected = sum(arrivals.counts.rejects.values()) / max(1, arrivals.counts.rows)
     found = [Check("reject share", None, rejected).failing(problem, f"reject share: {problem}")]
-    found += [*source_checks(feeds, settings), *drift_checks(feeds, trained)]
+    found += [*source_checks(feeds, settings), *drift_checks(feeds, fit.trained)]
 
-    sizes, counts = history_rows(run, model, as_of, list(reasons)), tally_counts(run.table(TALLIES))
+    sizes, counts = history_rows(run, fit.model, as_of, list(reasons)), tally_counts(run.table(TALLIES))
     for row in sizes:
         if row["phenotype"] not in reasons:
             row |= {move: round(counts[row["phenotype"], "change"].get(move, 0)) for move in ("entered", "left")}
     if last:
         had = total(tally_counts(last.table(TALLIES)), "", "mentions")
         found += volume_checks(had, total(counts, "", "mentions"), settings)
-        found += _cohorts(
-            run, last, [row for row in sizes if reasons.get(row["phenotype"]) in (None, "retrained")], feeds
-        )
+        comparable = [row for row in sizes if reasons.get(row["phenotype"]) in (None, "retrained")]
+        found += _cohorts(run, last, comparable, feeds)
 
     # Should this night be published all the same, its rows tell later nights what was accepted.
     failed = [check for check in found if check.status == "failed"]
@@ -60,12 +50,14 @@ def check_night(
     for row in sizes:
         row["restarts"] |= any(check.phenotype == row["phenotype"] for check in failed)
     keep_history(run, last.section if last else None, sizes)
-    run.keep(FEED_HISTORY, FEED_HISTORY.from_rows([one for one in feeds if one["day"] >= min(trained, as_of - WINDOW)]))
+    oldest = min(fit.trained, as_of - WINDOW)
+    run.keep(FEED_HISTORY, FEED_HISTORY.from_rows([one for one in feeds if one["day"] >= oldest]))
     run.keep(CHECKS, CHECKS.from_rows(list(map(asdict, found))))
     return found
 
 
 def _sources(run: Run, arrivals: Arrivals, measured: pa.Table, last: list[Night]) -> list[Night]:
+    """Tonight's rows of `feed_history`, given the last night's."""
     before = {night["source"]: night["totals"] for night in last if night["source"] != NOTES_TABLE}
     nights = list(nights_of(measured, arrivals.sources, before, arrivals.everything))
     if run.has(NOTE_DIGESTS):

@@ -8,6 +8,7 @@ from pyspark.sql import DataFrame, Observation
 from pyspark.sql import functions as F
 
 from phenospark.mentions.clean import Cleaner
+from phenospark.mentions.codes import Codes
 from phenospark.mentions.notes import note_digests
 from phenospark.mentions.reading import Mentions, file_number, read_mentions, read_notes
 from phenospark.pipeline.runs.cache import fingerprint
@@ -17,7 +18,7 @@ from phenospark.pipeline.runs.stored import Stored
 from phenospark.readers.inputs import Inputs
 from phenospark.readers.rejects import RowCounts
 from phenospark.readers.table_parts import PART_MARK
-from phenospark.spark.kernels import sized_for, to_spark, union
+from phenospark.spark.kernels import sized_for, to_arrow, to_spark, union
 from phenospark.tables.inputs import NOTE_VERSIONS, REJECTS
 from phenospark.tables.nights import FILES, NOTE_DIGESTS, OPT_OUT_MATCHES
 
@@ -28,11 +29,16 @@ NOTE_ROWS = 20  # about the fewest mentions to a note, for sizing the steps afte
 
 @dataclass(frozen=True)
 class Arrivals:
+    """What a night has read."""
+
     as_of: date
     sources: list[str]
-    everything: bool  # was read
+    everything: bool  # whether every file was read, and not only the new ones
+    notes: DataFrame  # their `note_versions`
+    codes: Codes  # of all the stored notes
     counts: RowCounts  # of the files that are new, or have more rejects than they had
-    emptied: dict[str, int]  # files, by source
+    has_lost_files: bool  # whether a file of the last night has gone, has changed or was read again
+    emptied: dict[str, int]  # for each source, the files that had rows and now have none
 
 
 def feed_facts(feed: Feed) -> dict[str, str | None]:
@@ -41,7 +47,7 @@ def feed_facts(feed: Feed) -> dict[str, str | None]:
 
 
 def unchanged(feed: Feed, last: Stored | None, *facts: str) -> bool:
-    """Whether the stored notes were read as they would be tonight, and have lost no patient since; and these facts."""
+    """Whether the stored notes are what tonight's settings and code would read, and these `feed_facts` the same."""
     now = feed_facts(feed)
     return (
         last is not None
@@ -63,26 +69,44 @@ def read_new_files(run: Run, feed: Feed, last: Stored | None, as_of: date, every
         wanted = F.isnull("file") if unchanged(feed, last, "notes") else F.isnull("file") | F.col("waiting")
         with sized_for(run.spark, inputs.contents.files):
             files = _tonights_files(run, inputs, last)
-            found = [] if everything else files.where(wanted).select("identity").limit(MAX_NEW_FILES).collect()
-        everything = everything or len(found) == MAX_NEW_FILES
-        chosen = inputs if everything else inputs.only({row.identity for row in found})
+            identities = None if everything else _identities(files.where(wanted))
+        everything = identities is None
+        chosen = inputs if identities is None else inputs.only(identities)
         rows = max(chosen.most_rows / NOTE_ROWS, inputs.contents.files, feed.notes.most_rows if feed.notes else 0)
         with sized_for(run.spark, rows), read_mentions(chosen, notes, feed.cleaner) as read:
+            earlier = None if everything else last
             counts = RowCounts.of(read.counts, read.rejects, private_names)
-            _keep_notes(run, read, counts, feed.cleaner, None if everything else last)
+            new_notes = _keep_notes(run, read, counts, feed.cleaner, earlier)
+            codes = read.codes.plus(earlier.codes) if earlier else read.codes
+            keep_codes(run, codes)
             files = _as_read(files.withColumn("read", F.lit(everything) | wanted), read, run.id, as_of)
-            seen = Observation()
-            run.keep(FILES, files.observe(seen, F.expr("count_if(not is_new)").alias("files")))
-            if last and counts.rejects:
+            unread, read_again = _keep_files(run, files)
+            if counts.rejects and read_again:  # their rejects were judged when they came, unless there are more now
                 judged = files.where("worse or is_new").selectExpr("path as file")
                 own, rejects = (rows.join(judged, "file", "left_semi") for rows in (read.counts, read.rejects))
                 counts = RowCounts.of(own, rejects, private_names)
-            has_lost = last and seen.get["files"] < last.section.tables[FILES.name].rows
-            emptied = _emptied(run, inputs, last) if last and has_lost else {}
-    return Arrivals(as_of, [origin.label for origin in inputs.origins], everything, counts, emptied)
+            had = last.section.tables[FILES.name].rows if last else 0
+            emptied = _emptied(run, inputs, last) if last and unread + read_again < had else {}
+    sources = [origin.label for origin in inputs.origins]
+    return Arrivals(as_of, sources, everything, new_notes, codes, counts, unread < had, emptied)
+
+
+def _identities(files: DataFrame) -> set[int] | None:
+    """None if they are too many to bring to the driver."""
+    found = to_arrow(files.select("identity").limit(MAX_NEW_FILES))["identity"]
+    return set(found.to_pylist()) if len(found) < MAX_NEW_FILES else None
+
+
+def _keep_files(run: Run, files: DataFrame) -> tuple[int, int]:
+    """Gives how many of the last night's files were left unread, and how many were read again."""
+    counted = Observation()
+    sums = F.expr("count_if(not read) as unread"), F.expr("count_if(read and not is_new) as again")
+    run.keep(FILES, files.observe(counted, *sums))
+    return counted.get["unread"], counted.get["again"]
 
 
 def _notes_corrected(run: Run, notes: DataFrame, last: Stored | None) -> bool:
+    """Whether a row of the notes table has changed or gone since the last night."""
     run.keep(NOTE_DIGESTS, note_digests(notes))
     if not last or not last.has(NOTE_DIGESTS):
         return True
@@ -96,7 +120,8 @@ def _tonights_files(run: Run, inputs: Inputs, last: Stored | None) -> DataFrame:
     return files.localCheckpoint(eager=False)
 
 
-def _keep_notes(run: Run, read: Mentions, counts: RowCounts, cleaner: Cleaner, last: Stored | None) -> None:
+def _keep_notes(run: Run, read: Mentions, counts: RowCounts, cleaner: Cleaner, last: Stored | None) -> DataFrame:
+    """Add what was read to the last night's `note_versions` and `rejects`. Gives the added notes."""
     if cleaner.opt_out.listed:
         matches = cleaner.findings.opted_out
         matches.update(map(str, last.table(OPT_OUT_MATCHES)["entry"].to_pylist() if last else []))
@@ -108,27 +133,31 @@ def _keep_notes(run: Run, read: Mentions, counts: RowCounts, cleaner: Cleaner, l
     notes = read.notes.withColumn("export", F.coalesce(table, "export"))
     run.keep(NOTE_VERSIONS, replace(read, notes=notes).note_versions(run.id) if counts.rows else NOTE_VERSIONS.empty())
     run.keep(REJECTS, read.rejects if counts.rejects else REJECTS.empty(), all_rows=all_rows, **facts)
-    keep_codes(run, read.codes.plus(last.codes) if last else read.codes)
+    added = run.frame(NOTE_VERSIONS)
     if last:
         run.extend(last.section, NOTE_VERSIONS)
         run.extend(last.section, REJECTS)
+    return added
 
 
 def _as_read(files: DataFrame, read: Mentions, run: str, as_of: date) -> DataFrame:
     """The `files` table, with `path`, and whether each is `worse` than when it was last read."""
     parts = [
-        read.counts.selectExpr("file as path", "rows as r", "0 as bad", "0 as w"),
-        read.rejects.selectExpr("file as path", "0L as r", "1 as bad", "0 as w"),
-        read.waiting.selectExpr("path", "0L as r", "0 as bad", "1 as w"),
+        read.counts.selectExpr("file as path", "rows as found", "0 as unusable", "0 as unlisted"),
+        read.rejects.selectExpr("file as path", "0L as found", "1 as unusable", "0 as unlisted"),
+        read.waiting.selectExpr("path", "0L as found", "0 as unusable", "1 as unlisted"),
     ]
-    sums = union(parts).groupBy("path").agg(*(F.sum(name).alias(name) for name in ("r", "bad", "w")))
-    found = {"file": file_number("path", run), "waiting": F.col("w") > 0, "rows": F.col("r"), "rejected": F.col("bad")}
-    columns = {name: F.when(F.col("read"), value).otherwise(F.col(name)) for name, value in found.items()} | {
+    sums = union(parts).groupBy("path").agg(*(F.sum(name).alias(name) for name in ("found", "unusable", "unlisted")))
+    columns = {
+        "file": F.when(F.col("read"), file_number("path", run)).otherwise(F.col("file")),
+        "waiting": F.expr("if(read, coalesce(unlisted, 0) > 0, waiting)"),
+        "rows": F.expr("if(read, coalesce(found, 0), `rows`)"),
+        "rejected": F.expr("if(read, coalesce(unusable, 0), rejected)"),
         "arrival": F.coalesce("arrival", F.lit(as_of)),
         "is_new": F.isnull("file"),
-        "worse": F.col("bad") > F.col("rejected"),
+        "worse": F.expr("unusable > rejected"),
     }
-    return files.join(sums, "path", "left").fillna(0, ["r", "bad", "w"]).withColumns(columns)
+    return files.join(sums, "path", "left").withColumns(columns)
 
 
 def _emptied(run: Run, inputs: Inputs, last: Stored) -> dict[str, int]:
@@ -139,8 +168,8 @@ def _emptied(run: Run, inputs: Inputs, last: Stored) -> dict[str, int]:
     return dict(map(tuple, had.join(inputs.listing.places(), "place", "left_semi").groupBy("source").count().collect()))
 
 
-def settle(run: Run, feed: Feed) -> None:
-    """Mark the notes for the next night. Many nights' segments become one, without the files that are gone."""
+def compact_and_sign(run: Run, feed: Feed) -> None:
+    """Merge many nights' folders of notes, without the files that are gone, and record how the notes were read."""
     if len(run.tables[NOTE_VERSIONS.name].paths) > MAX_SEGMENTS:
         with run.stage("compaction"):
             run.rewrite(NOTE_VERSIONS, run.frame(NOTE_VERSIONS).join(run.frame(FILES), "file", "left_semi"))
