@@ -26,7 +26,7 @@ def erase(settings: Settings) -> list[str]:
         raise InputError("say whom to erase: --opt-out FILE")
     if not store.runs():
         raise InputError(f"{store.name} holds no runs")
-    if not (publishing.outlets(store)["places"] and log.steps_of(store.head()[1])):
+    if not (publishing.known_places(store)["places"] and log.steps_of(store.head()[1])):
         dropped = log.read_dropped(store)
         log.write_dropped(store, dropped.filter(~opt_out.covers(dropped["patient_id"])))
         return [_erased(store, opt_out)]

@@ -41,8 +41,10 @@ def runs(
         return trials.compare(store, settings, compare)
     if promote:
         return trials.promote(settings, promote)
-    if rollback or accept:
-        return _accept(store, settings, accept) if accept else _roll_back(settings, str(rollback))
+    if accept:
+        return _accept(store, settings, accept)
+    if rollback:
+        return _roll_back(settings, rollback)
     listed = listing(store)
     if as_json:
         return [json.dumps(listed, indent=1)]
@@ -99,7 +101,7 @@ def _accept(store: Store, settings: Settings, run: str) -> list[str]:
     with status.watched(settings, "accept", run):
         own = replace(held, sections=dict.fromkeys(NIGHT, night))
         commit(store, own, {"nightly": last}, opt_out_for(store, settings, needed=True))
-        if failure := publishing.deliver(store, settings):
+        if failure := publishing.update_places(store, settings):
             raise RunError(failure)
     return [f"run {run} is now current"]
 
@@ -110,14 +112,16 @@ def _roll_back(settings: Settings, wanted: str) -> list[str]:
         current, lasting = run.store.current(), list(NEVER_BACK)
         if wanted == PREVIOUS:
             wanted = _before_last_results(run.store, current)
-            lasting += ["associations", "association_metrics"] * ("nightly" in current.sections)
+            if "nightly" in current.sections:
+                lasting += ["associations", "association_metrics"]
         if wanted not in run.store.published():
             raise InputError("there is no such published run to go back to: `phenospark runs` lists them")
         sections = {title: one for title, one in run.store.manifest(wanted).sections.items() if title not in lasting}
         if night := sections.get("nightly"):
-            told = _with_changes(run, night)
-            sections = {title: told if one == night else one for title, one in sections.items()} | {"cohorts": told}
-        elif publishing.outlets(run.store)["places"]:
+            restored = _with_changes(run, night)
+            sections = {title: restored if one == night else one for title, one in sections.items()}
+            sections["cohorts"] = restored
+        elif publishing.known_places(run.store)["places"]:
             raise InputError(f"run {wanted} is from before the first night, and so has nothing to publish")
         removed = current.sections.keys() - {*lasting} | ({LOG} if not night else set())
         run.publish(sections, ["nightly", "cohorts"], removed)
@@ -133,6 +137,7 @@ def _before_last_results(store: Store, current: Manifest) -> str:
 
 
 def _with_changes(run: Run, night: Section) -> Section:
+    """An earlier night, with the `changes` that lead back to it from the current one."""
     last = run.earlier("nightly")
     with run.stage("changes"):
         before = results_of(Stored(run.store, last)) if last else None

@@ -55,7 +55,7 @@ def _night(run: Run, as_of: date, full: bool, retrain: bool, accept: bool) -> li
     last = _last_night(run, as_of, accept)
     frozen = frozen_model(run, last, as_of, retrain)
     feed = _open_feed(run)
-    notices = publishing.remember_outlets(run.store, run.settings)
+    notices = publishing.remember_places(run.store, run.settings)
     if run.opt_out.listed:
         remember_opt_out(run.store, run.settings)
     is_rerun = frozen is not None and not full and _is_rerun(run, frozen, as_of)
@@ -128,7 +128,7 @@ def _same_results(last: Stored, run: Run) -> bool:
 
 
 def _already_published(run: Run, last: Stored) -> list[str]:
-    publishing.forget_deliveries(run.store)  # so that a rerun mends a copy that was lost
+    publishing.mark_all_behind(run.store)  # so that a rerun mends a copy that was lost
     night = last.section.facts["as_of"]
     return [f"night {night} is already published, and nothing has changed since", *remarks(last.section)]
 

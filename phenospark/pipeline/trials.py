@@ -1,13 +1,16 @@
 """Comparing another run's cohorts with the current ones, and making a trial's model that of the nights."""
 
 from dataclasses import replace
+from typing import Any
 
 import pyarrow as pa
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from phenospark.arrays import positions, strings
 from phenospark.config import Settings
 from phenospark.errors import InputError
+from phenospark.phenotyping.model import Model
 from phenospark.phenotyping.nights import MEMBER
 from phenospark.pipeline.cohorts.frozen import FROM_TRAINING, differing
 from phenospark.pipeline.cohorts.ledger import outdated, updated
@@ -27,19 +30,16 @@ from phenospark.tables.inputs import ALIASES, NOTE_VERSIONS
 
 
 def compare(store: Store, settings: Settings, run: str) -> list[str]:
-    stores, opt_out = (
-        {"current": store, "other": Store(store.name, store.files.group, run)},
-        opt_out_for(store, settings),
-    )
-    ours, theirs = (Stored.current(one, "cohorts") for one in stores.values())
-    current, other = (
-        rows_of(one, COHORT.name, opt_out=opt_out).frame().select(*MEMBER, F.lit(1).alias(side))
-        for side, one in stores.items()
-    )
-    sums = [F.count("current"), F.count("other"), F.count(F.col("current") + F.col("other"))]
-    counts = {
-        name: sizes for name, *sizes in current.join(other, MEMBER, "full").groupBy("phenotype").agg(*sums).collect()
-    }
+    """For each phenotype, how the run's members overlap with the current ones."""
+    other, opt_out = Store(store.name, store.files.group, run), opt_out_for(store, settings)
+    ours, theirs = Stored.current(store, "cohorts"), Stored.current(other, "cohorts")
+
+    def members(of: Store, side: str) -> DataFrame:
+        return rows_of(of, COHORT.name, opt_out=opt_out).frame().select(*MEMBER, F.lit(1).alias(side))
+
+    either = members(store, "ours").join(members(other, "theirs"), MEMBER, "full")
+    sums = [F.count("ours"), F.count("theirs"), F.count(F.col("ours") + F.col("theirs"))]
+    counts = {name: sizes for name, *sizes in either.groupBy("phenotype").agg(*sums).collect()}
     known, rows = [set(one.model.cohort_names) for one in (ours, theirs)], []
     for name in sorted(counts.keys() | known[0] | known[1]):
         was, now, both = counts.get(name, (0, 0, 0))
@@ -65,17 +65,8 @@ def promote(settings: Settings, trial: str) -> list[str]:
         night, tried = Stored(run.store, section), Stored(run.store, manifest.sections["cohorts"])
         names = tried.model.names.to_pylist()
         others = [name for name in night.model.names.to_pylist() if name not in set(names)]
-        model = night.model.only(others).joined(tried.model) if others else tried.model
-        studies = night.model.studies.filter(
-            positions(night.model.studies["phenotype"], strings(tried.model.cohort_names)) < 0
-        )
-        model = replace(model, studies=pa.concat_tables([studies, tried.model.studies]))
-        defined = manifest.settings["phenotypes"] + manifest.settings.get("studies", [])
-        given = {one["name"] for one in defined if one["cohort_id"] is not None}
-        ids = tried.section.facts["cohort_ids"]
-        ids = ids | section.facts["cohort_ids"] | {name: ids[name] for name in given}
-        if len(set(ids.values())) < len(ids):
-            raise InputError("the trial gives a phenotype the cohort_id of another")
+        model = _merged(night.model, tried.model, others)
+        ids = _merged_ids(night, tried, manifest.settings)
         base = _beside(night, tried, others) if others else _retrained(night, tried)
         base.section.facts.update(origin=run.id, promoted=trial, cohort_ids=ids)
         if behind := outdated(run, model):
@@ -87,6 +78,23 @@ def promote(settings: Settings, trial: str) -> list[str]:
         f"run {run.id} is now current, with the model of trial {trial}. Give the nights its seeds and settings.",
         *closing_summary(run, section, model),
     ]
+
+
+def _merged(night: Model, tried: Model, others: list[str]) -> Model:
+    """The trial's phenotypes and studies, and those of the night that it does not replace."""
+    model = night.only(others).joined(tried) if others else tried
+    studies = night.studies.filter(positions(night.studies["phenotype"], strings(tried.cohort_names)) < 0)
+    return replace(model, studies=pa.concat_tables([studies, tried.studies]))
+
+
+def _merged_ids(night: Stored, tried: Stored, trial_settings: dict[str, Any]) -> dict[str, int]:
+    """A cohort keeps its id, unless the trial's config gave it one."""
+    defined = trial_settings["phenotypes"] + trial_settings.get("studies", [])
+    given = {one["name"]: one["cohort_id"] for one in defined if one["cohort_id"] is not None}
+    ids = tried.section.facts["cohort_ids"] | night.section.facts["cohort_ids"] | given
+    if len(set(ids.values())) < len(ids):
+        raise InputError("the trial gives a phenotype the cohort_id of another")
+    return ids
 
 
 def _beside(night: Stored, tried: Stored, others: list[str]) -> Stored:

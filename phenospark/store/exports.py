@@ -40,7 +40,10 @@ def write_from_driver(tables: Iterable[pa.Table], declared: Table, to: str, stor
         writer = pq.ParquetWriter(stream, declared.schema) if suffix == "parquet" else None
         stream.write(_header(declared, suffix))
         for table in map(declared.build, tables):
-            writer.write_table(table) if writer else _write_text(table, stream, suffix)
+            if writer:
+                writer.write_table(table)
+            else:
+                _write_text(table, stream, suffix)
             rows += len(table)
         if writer:
             writer.close()
@@ -50,7 +53,8 @@ def write_from_driver(tables: Iterable[pa.Table], declared: Table, to: str, stor
 def write_from_executors(frame: DataFrame, declared: Table, to: str, store: Store) -> int:
     """Executors write parts, whose bytes are then joined. Gives the number of rows."""
     suffix, path, spark = format_of(to), resolved(to), frame.sparkSession
-    only_here, files = is_local(path) and not is_local_mode(spark), file_system(path, store.files.group)
+    files = file_system(path, store.files.group)
+    only_here = is_local(path) and not is_local_mode(spark)  # on the driver's disk, which executors cannot reach
     if suffix == "parquet/":
         if only_here or files.exists(path):
             raise InputError(f"{to} must be a new folder that the executors can reach")
@@ -58,18 +62,15 @@ def write_from_executors(frame: DataFrame, declared: Table, to: str, store: Stor
         rows = write_frame(frame, declared, path)
         restrict_all(files, path)
         return rows
-    folder, temporary = (
-        f"{store.root}/runs/{new_run_id()}" if only_here else temporary_beside(path),
-        temporary_beside(path),
-    )
+    folder = f"{store.root}/runs/{new_run_id()}" if only_here else temporary_beside(path)
+    temporary = temporary_beside(path)
     parts, target = file_system(folder), RemoteFiles(path, files.group)
     try:
         parts.make_folder(folder)
-        rows = (
-            write_frame(frame.coalesce(1), declared, folder)
-            if suffix == "parquet"
-            else _write_lines(frame, suffix, folder)
-        )
+        if suffix == "parquet":
+            rows = write_frame(frame.coalesce(1), declared, folder)
+        else:
+            rows = _write_lines(frame, suffix, folder)
         names = [f"{folder}/{name}" for name in parts.names(folder) if name.startswith("part-")]
         target.concatenate(_header(declared, suffix), names, temporary)
         files.replace(temporary, path)

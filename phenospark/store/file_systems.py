@@ -153,6 +153,8 @@ class RemoteFiles(Files):
                 self.hadoop.copy(part, joined)
 
     def replace(self, temporary: str, path: str) -> None:
+        if is_folder(self, path):  # Hadoop would delete it, with all that it holds
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
         self.delete(path)
         if not self.hadoop.rename(temporary, path):
             raise FileExistsError(errno.EEXIST, "Another job wrote it at the same time")
@@ -180,10 +182,15 @@ def file_system(path: str, group: str | None = None) -> LocalFiles | RemoteFiles
     return LocalFiles(group) if is_local(path) else RemoteFiles(path, group)
 
 
+def is_folder(files: LocalFiles | RemoteFiles, path: str) -> bool:
+    return files.exists(path) and files.access(path).is_folder
+
+
 def restrict_all(files: LocalFiles | RemoteFiles, path: str) -> None:
     """Close a path and all below it to other users, since Spark's writers go by the site's umask."""
-    files.restrict(path, is_folder := files.access(path).is_folder)
-    for name in files.names(path) if is_folder else []:
+    has_files = files.access(path).is_folder
+    files.restrict(path, is_folder=has_files)
+    for name in files.names(path) if has_files else []:
         restrict_all(files, f"{path}/{name}")
 
 

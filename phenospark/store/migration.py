@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from phenospark.arrays import matrix_to_lists, row_hashes, stable_order, to_lists, whole
+from phenospark.arrays import matrix_to_lists, row_hashes, stable_order, to_lists, whole, with_columns
 from phenospark.store.manifest import FORMAT_VERSION
 from phenospark.tables import Table
 
@@ -106,13 +106,14 @@ def _note_versions(notes: pa.Table, concepts: pa.Table, contexts: pa.Table, ment
     mentions = mentions.take(stable_order(mentions["note"].to_numpy()))
     starts = np.searchsorted(mentions["note"].to_numpy(), np.arange(len(notes) + 1))
     places = whole(mentions["position"]) if "position" in mentions.column_names else None
-    return dict(zip(notes.column_names, notes.columns, strict=True)) | {
-        "export": notes["delivery"],
-        "concepts": to_lists(row_hashes(concepts.columns)[mentions["concept"].to_numpy()], starts),
-        "contexts": to_lists(row_hashes(contexts.columns)[mentions["context"].to_numpy()], starts),
-        "context_counts": to_lists(np.ones(len(mentions), np.int32), starts),
-        "positions": to_lists(np.zeros(0, np.int64), 0 * starts) if places is None else to_lists(places, starts),
-    }
+    return with_columns(
+        notes,
+        export=notes["delivery"],
+        concepts=to_lists(row_hashes(concepts.columns)[mentions["concept"].to_numpy()], starts),
+        contexts=to_lists(row_hashes(contexts.columns)[mentions["context"].to_numpy()], starts),
+        context_counts=to_lists(np.ones(len(mentions), np.int32), starts),
+        positions=to_lists(np.zeros(0, np.int64), 0 * starts) if places is None else to_lists(places, starts),
+    )
 
 
 def _scores(rows: pa.Table) -> Columns:
@@ -132,5 +133,4 @@ def _files(rows: pa.Table) -> Columns:
 
 
 def _phenotypes(rows: pa.Table, steps: int) -> pa.Table:
-    added = {"steps": pa.repeat(steps, len(rows)), "position": np.arange(1, len(rows) + 1)}
-    return pa.table(dict(zip(rows.column_names, rows.columns, strict=True)) | added)
+    return with_columns(rows, steps=pa.repeat(steps, len(rows)), position=pa.array(range(1, len(rows) + 1)))

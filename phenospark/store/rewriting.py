@@ -24,10 +24,11 @@ from phenospark.tables.registry import TABLES
 Chosen = Callable[[pa.ChunkedArray], np.ndarray]  # from patient ids, a flag for each
 Kind = Literal["plain", "packed"] | None  # None for a table without patients
 FOUND = schema_of("folder string, patient_id string")
-PARCELS = declare("parcels", "", "", ("bucket", "int", ""), ("kind", "string", ""), ("data", "binary", ""))
+PACKED = declare("packed", "", "", ("bucket", "int", ""), ("kind", "string", ""), ("data", "binary", ""))
 # A task for each file, so that each patient's rows stay in one file.
 FILE_BY_FILE = dict.fromkeys(["spark.sql.files.openCostInBytes", "spark.sql.files.maxPartitionBytes"], 1 << 40)
-FEW_PARCELS = {"spark.sql.execution.arrow.maxRecordsPerBatch": 16, "spark.sql.parquet.columnarReaderBatchSize": 16}
+# A packed cell of format 1 holds megabytes.
+SMALL_BATCHES = {"spark.sql.execution.arrow.maxRecordsPerBatch": 16, "spark.sql.parquet.columnarReaderBatchSize": 16}
 
 
 def kind_of(name: str, version: int) -> Kind:
@@ -53,7 +54,7 @@ def patients_in(store: Store, folders: Sequence[str], kind: Kind, chosen: Chosen
     rows = _read(store, folders, "patient_id string" if kind == "plain" else "data binary")  # starts Spark
     folder = F.regexp_extract("_metadata.file_path", r"(runs/[^/]+/[^/]+)/[^/]+$", 1).alias("folder")
     rows = rows.select(folder, "*")
-    with session_options(rows.sparkSession, FEW_PARCELS if kind == "packed" else {}):
+    with session_options(rows.sparkSession, SMALL_BATCHES if kind == "packed" else {}):
         return to_arrow(map_tables(rows, kernel, FOUND).distinct())
 
 
@@ -61,7 +62,7 @@ def copy_without(store: Store, folder: str, run: str, name: str, kind: Kind, cho
     """Gives the copy's folder, which is in this run's, and the number of rows that it lacks."""
     copy = f"runs/{run}/{name}-{uuid.uuid4().hex[:8]}"
     store.files.make_folder(f"{store.root}/{copy}")
-    table: Table = PARCELS if kind == "packed" else TABLES[name]
+    table: Table = PACKED if kind == "packed" else TABLES[name]
 
     def kernel(tables: Tables) -> Tables:
         for rows in tables:
@@ -73,7 +74,7 @@ def copy_without(store: Store, folder: str, run: str, name: str, kind: Kind, cho
     counted = Observation()
     rows = _read(store, [folder], ", ".join(f"{one.name} {one.type}" for one in table.columns))
     remaining = map_tables(rows.observe(counted, F.count(F.lit(1)).alias("rows")), kernel, table.schema)
-    with session_options(rows.sparkSession, FILE_BY_FILE | FEW_PARCELS if kind == "packed" else FILE_BY_FILE):
+    with session_options(rows.sparkSession, FILE_BY_FILE | SMALL_BATCHES if kind == "packed" else FILE_BY_FILE):
         written = write_frame(remaining, table, f"{store.root}/{copy}")
     restrict_all(store.files, f"{store.root}/{copy}")
     return copy, counted.get["rows"] - written

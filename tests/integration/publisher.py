@@ -94,7 +94,7 @@ def night_seen(read):
 
 
 def deliver(folder):
-    failure = publishing.deliver(Store(str(folder / "s")), Settings())
+    failure = publishing.update_places(Store(str(folder / "s")), Settings())
     assert not failure, failure
 
 

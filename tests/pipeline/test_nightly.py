@@ -114,6 +114,11 @@ def test_a_feed_that_lost_its_negation_column_is_held(source, tmp_path):
     assert {row.check for row in checks if row.status == "failed"} == {"column negated"}
     assert {"freshness", "concept mix", "cohort exits"} <= {row.check for row in checks if row.status == "passed"}
 
+    alarm = source.status()
+    ok("review", "--cutoff", 0.3, "--store", source.store)
+    expected = alarm | {"current": alarm["current"] | {"run": manifest(source.store)["run"]}}
+    assert json.loads((tmp_path / "status.json").read_text()) == source.status() == expected != alarm
+
 
 def test_nothing_new_or_only_empty_files_is_held_after_a_few_days(source):
     (source.folder / "in/empty.csv").touch()
@@ -212,6 +217,7 @@ def test_an_opted_out_patient_is_only_named_to_be_dropped_and_not_for_long(sourc
     consumer, patient = Consumer(tmp_path / "out"), exported(source.store, "cohort")[0]["patient_id"]
     listed.write_text(f"nobody\n{patient}\n")
     assert patient not in {row["patient_id"] for row in exported(source.store, "labels")}  # before any run
+    assert "no such patient" in refused("explain", "--patient", patient, *store)
     assert "opted out, and would be back" in refused(*source.job(2))
 
     ok("runs", "--rollback", *store)
@@ -240,6 +246,11 @@ def test_a_failed_publish_is_finished_by_the_next_run_and_a_renamed_phenotype_go
     assert {tuple(row.values()) for row in pq.read_table(tmp_path / "cohort.parquet").to_pylist()} == expected
 
     out.unlink()
+    out.mkdir()
+    shutil.copy(source.folder / "k.parquet", out / "cohort.parquet")
+    assert "cohort.parquet that is not phenospark's" in refused(*job, status=1)
+    assert (out / "cohort.parquet").read_bytes() == (source.folder / "k.parquet").read_bytes()
+    (out / "cohort.parquet").unlink()
     assert "already published" in ok(*job) and source.status()["ok"]
     published = Consumer(out)
     assert published.members == members(cohort) and published.read("phenotypes")[0]["cohort_id"] == 42

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from phenospark.config import NightlySettings, Settings
 from phenospark.errors import InputError
-from phenospark.pipeline.runs.publishing import outlets, remember_outlets
+from phenospark.pipeline.runs.publishing import known_places, remember_places
 from phenospark.store import log
 from phenospark.store.manifest import Manifest, StoredTable
 from phenospark.store.store import Store
@@ -28,18 +28,23 @@ def publishing_to(*places):
 
 def test_no_password_is_kept_and_a_copy_of_the_store_publishes_nowhere(tmp_path):
     store = Store(str(tmp_path / "s"))
-    assert remember_outlets(store, publishing_to(*WITH_PASSWORDS, "table:results")) == []
-    assert [place["location"] for place in outlets(store)["places"].values()] == [None, None, None, "table:results"]
+    assert remember_places(store, publishing_to(*WITH_PASSWORDS, "table:results")) == []
+    assert [place["location"] for place in known_places(store)["places"].values()] == [
+        None,
+        None,
+        None,
+        "table:results",
+    ]
     assert traces(tmp_path / "s", "hunter2") == []
-    assert outlets(Store(str(shutil.copytree(tmp_path / "s", tmp_path / "copy"))))["places"] == {}
-    [line] = remember_outlets(store, publishing_to(*WITH_PASSWORDS))
+    assert known_places(Store(str(shutil.copytree(tmp_path / "s", tmp_path / "copy"))))["places"] == {}
+    [line] = remember_places(store, publishing_to(*WITH_PASSWORDS))
     assert line == "table:results is not in the settings, so it is no longer kept up to date."
 
 
 @pytest.mark.parametrize("place", ["table:", "table:a; drop b", "jdbc:postgresql://db/x#a b"])
 def test_a_schema_must_be_a_plain_name(tmp_path, place):
     with pytest.raises(InputError, match="plain name"):
-        remember_outlets(Store(str(tmp_path)), publishing_to(place))
+        remember_places(Store(str(tmp_path)), publishing_to(place))
 
 
 @given(st.lists(st.tuples(st.integers(-3, 9), st.sampled_from([None, 0, 5])), min_size=1, max_size=12))

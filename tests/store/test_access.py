@@ -56,6 +56,16 @@ def test_the_same_through_hadoop(spark, tmp_path):
     assert (modes(folder), files.access(f"file:{folder}")) == ({0o750, 0o640}, (True, 0o750, GROUP))
 
 
+def test_a_file_never_replaces_a_folder(store, tmp_path):
+    (folder := tmp_path / "mentions.parquet").mkdir()
+    (folder / "part-0").touch()
+    (tmp_path / "new").touch()
+    assert "is a folder" in refused("export", "cohort", "--to", folder, "--store", store)
+    with pytest.raises(IsADirectoryError):
+        RemoteFiles(f"file:{tmp_path}").replace(f"file:{tmp_path}/new", f"file:{folder}")
+    assert (folder / "part-0").exists()
+
+
 @pytest.mark.parametrize(("call", "code"), [("fsync", errno.ENOSPC), ("makedirs", errno.EROFS)])
 def test_a_full_or_read_only_disk_gives_one_sentence_and_keeps_the_last_run(store, tmp_path, monkeypatch, call, code):
     def refuse(*_, **__):

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from phenospark.errors import RunError
-from phenospark.pipeline.runs.opt_outs import Clearing, list_digest
+from phenospark.pipeline.runs.opt_outs import OptOutRemoval, list_digest
 from phenospark.readers.lists.opt_out import OptOut
 from phenospark.store import log
 from phenospark.store.manifest import Manifest, Section
@@ -30,24 +30,27 @@ def commit(
     removed: Iterable[str] = (),
     log_since: date | None = None,
 ) -> Manifest:
-    """`own` has only the run's own sections. If another run has replaced one that it `needs`, it yields."""
-    clearing, removed = Clearing(store, opt_out, own.run), {*removed, *own.sections}
+    """Gives the manifest that is now current. `own` has only the run's own sections.
+
+    If another run has meanwhile replaced a section that this one `needs`, this one is dropped.
+    """
+    removal, removed = OptOutRemoval(store, opt_out, own.run), {*removed, *own.sections}
     while True:
         head, parent = store.head()
         if parent and any(parent.sections.get(title) != section for title, section in needs.items()):
             raise Overtaken(
                 f"run {parent.run} was published while this one worked, so this one was dropped: run it again"
             )
-        clearing.trust(parent)
+        removal.trust(parent)
         sections = {title: one for title, one in (parent.sections if parent else {}).items() if title not in removed}
         sections |= own.sections
-        leavers = clearing.leavers(parent) if parent and "nightly" in sections else []
+        leavers = removal.leavers(parent) if parent and "nightly" in sections else []
         if "nightly" in own.sections or len(leavers):
             night = sections["nightly"]
             step = {"run": own.run, "sequence": head + 1, "job": own.job, "as_of": night.facts["as_of"]}
             changes = night.tables["changes"] if "nightly" in own.sections else None
             sections[log.LOG] = log.extended(parent, step, changes, log_since)
-        sections = _without_stale_evaluations(clearing.cleared(sections))
+        sections = _without_stale_evaluations(removal.applied(sections))
         manifest = replace(own, parent=parent.run if parent else None, sections=sections, opt_out=list_digest(opt_out))
         if len(leavers):
             added = pa.table([leavers, pa.repeat(own.run, len(leavers))], schema=log.DROPPED)
@@ -55,7 +58,7 @@ def commit(
         store.write_manifest(manifest)
         if store.point(head, manifest):
             break
-    clearing.remove_own_originals()
+    removal.remove_own_originals()
     if log_since:
         dropped, runs = log.read_dropped(store), pa.array([step["run"] for step in log.steps_of(manifest)])
         log.write_dropped(store, dropped.filter(pc.is_in(dropped["run"], runs)))

@@ -17,8 +17,9 @@ from phenospark.pipeline.runs.rows import Rows
 from phenospark.spark import jdbc, session
 from phenospark.store import catalog
 from phenospark.store.exports import format_of, write_from_driver, write_from_executors
-from phenospark.store.file_systems import file_system
+from phenospark.store.file_systems import file_system, is_folder
 from phenospark.store.log import steps_of
+from phenospark.store.paths import resolved
 from phenospark.store.state import recalled, remember
 from phenospark.store.store import Store
 from phenospark.tables import Column
@@ -40,7 +41,7 @@ def publish_to(store: Store, location: str, is_first: bool, may_create: bool) ->
 
 
 def _published_tables(store: Store) -> dict[str, Rows]:
-    """`published_runs` comes last."""
+    """The five tables, in the order in which they are written."""
     steps, stored = steps_of(store.current()), holder_of(store, OMOP_COHORT.name)
     flat = replace(PHENOTYPES, columns=(*(one for one in PHENOTYPES.columns if "<" not in one.type), COHORT_ID))
     ids = pa.array(map(stored.section.facts["cohort_ids"].get, stored.model.names.to_pylist()), pa.int32())
@@ -53,9 +54,9 @@ def _published_tables(store: Store) -> dict[str, Rows]:
 
 
 def _refuse_others(store: Store, runs: list[str]) -> None:
-    """`runs` are those that a place has, before this store first publishes to it."""
+    """Refuse a place that has another store's runs."""
     if set(runs) - set(store.published()):
-        raise InputError(f"another store publishes there: choose another place, or remove its {PUBLISHED_RUNS.name}")
+        raise InputError("another store publishes there: choose another place, or remove its tables")
 
 
 def _to_catalog(store: Store, tables: dict[str, Rows], location: str, is_first: bool, may_create: bool) -> None:
@@ -87,8 +88,9 @@ def _to_folder(store: Store, tables: dict[str, Rows], folder: str, is_first: boo
     files = file_system(folder, store.files.group)
     if not files.exists(folder):
         files.make_folder(folder)
-    if is_first and files.exists(listed := f"{folder}/{PUBLISHED_RUNS.name}.parquet"):
-        _refuse_others(store, pq.ParquetFile(pa.BufferReader(files.read(listed))).read()["run"].to_pylist())
+    for name in tables if is_first else []:
+        if files.exists(path := f"{folder}/{name}.parquet"):
+            _refuse_others(store, _runs_in(path))
     for name in files.names(folder):
         if name.startswith((".next-", ".draft-")):  # of a job that was killed
             files.delete(f"{folder}/{name}")
@@ -99,13 +101,27 @@ def _to_folder(store: Store, tables: dict[str, Rows], folder: str, is_first: boo
         files.replace(path, f"{folder}/{name}.parquet")
 
 
+def _runs_in(path: str) -> list[str]:
+    """The runs in a file that a store has published. Anything else at that path is refused."""
+    files = file_system(path)
+    if not is_folder(files, path):
+        with suppress(pa.ArrowInvalid):
+            content = pq.ParquetFile(pa.BufferReader(files.read(path)))
+            if {"run", "sequence"} <= set(content.schema_arrow.names):
+                return content.read(["run"])["run"].unique().to_pylist()
+    raise InputError(f"it has a {path.rpartition('/')[2]} that is not phenospark's: choose another folder")
+
+
 def write_rows(rows: Rows, to: str, store: Store) -> int:
     """To a file, a new folder or, for `omop_cohort`, a database table. Gives their number."""
     if to.startswith("jdbc:") and rows.table is OMOP_COHORT:
         return _replace_cohorts(rows.frame(), to, store)
     if rows.table is SCORES and format_of(to) in ("csv", "tsv"):
         raise InputError("scores has nested columns: export it as .parquet, or export labels")
-    if format_of(to) != "parquet/" and rows.is_small:
+    is_file, path = format_of(to) != "parquet/", resolved(to)
+    if is_file and is_folder(file_system(path), path):
+        raise InputError(f"{to} is a folder: remove it, or choose another name")
+    if is_file and rows.is_small:
         return write_from_driver(rows.batches(), rows.table, to, store)
     return write_from_executors(rows.frame(), rows.table, to, store)
 
@@ -116,10 +132,8 @@ def _replace_cohorts(rows: DataFrame, to: str, store: Store) -> int:
         raise InputError(
             "OMOP's subject_id is an integer, and some patient ids are not (007 is not 7): export to a file instead"
         )
-    ids, key = (
-        list(holder_of(store, OMOP_COHORT.name).section.facts["cohort_ids"].values()),
-        digest(without_passwords(to), to.rpartition("#")[2]),
-    )
+    ids = list(holder_of(store, OMOP_COHORT.name).section.facts["cohort_ids"].values())
+    key = digest(without_passwords(to), to.rpartition("#")[2])
     known = recalled(store, "cohort_ids")
     owned = sorted({*ids, *known.get(key, [])})
     written = jdbc.replace_rows(_with_integer_ids(rows), to, "cohort_definition_id", owned, digest(store.root))

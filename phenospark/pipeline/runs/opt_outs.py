@@ -21,7 +21,7 @@ PUBLISHED_FROM = ("cohort", "changes")  # the tables by which a consumer can hav
 
 
 def remember_opt_out(store: Store, settings: Settings) -> None:
-    """Only where the list is, so that later jobs read it as it then stands."""
+    """Keep where the list is, and not its content, so that later jobs read it as it then stands."""
     path = settings.input.opt_out
     remember(
         store, "opt_out", {"list": resolved(path), "column": settings.input.columns.get("patient_id")} if path else {}
@@ -51,35 +51,31 @@ def list_digest(opt_out: OptOut) -> str:
 
 
 @dataclass
-class Clearing:
+class OptOutRemoval:
     """Copies a run's tables without the listed patients. Each folder is searched once."""
 
     store: Store
     opt_out: OptOut
     run: str
-    copies: dict[str, tuple[str, int]] = field(
-        default_factory=dict
-    )  # by folder: what to use, and the rows that it lacks
+    # For each folder that has been searched: the folder to use in its place, and how many rows fewer that has.
+    copies: dict[str, tuple[str, int]] = field(default_factory=dict)
 
     def trust(self, manifest: Manifest | None) -> None:
+        """A run that was made with the same list need not be searched."""
         if manifest and manifest.opt_out == list_digest(self.opt_out):
             self.copies |= {folder: (folder, 0) for folder in manifest.folders()}
 
     def leavers(self, manifest: Manifest) -> pa.Array:
         """The listed patients whom a consumer of this run may hold."""
-        tables = [
-            one
-            for section in manifest.sections.values()
-            for name, one in section.tables.items()
-            if name in PUBLISHED_FROM
-        ]
-        folders = sorted({folder for table in tables for folder in table.paths})
-        is_clear = not self.opt_out.listed or manifest.opt_out == list_digest(self.opt_out)
-        return pc.unique(
-            patients_in(self.store, [] if is_clear else folders, "plain", self.opt_out.covers)["patient_id"]
-        )
+        folders = set()
+        if self.opt_out.listed and manifest.opt_out != list_digest(self.opt_out):
+            for section in manifest.sections.values():
+                for name in section.tables.keys() & PUBLISHED_FROM:
+                    folders.update(section.tables[name].paths)
+        return pc.unique(patients_in(self.store, sorted(folders), "plain", self.opt_out.covers)["patient_id"])
 
-    def cleared(self, sections: dict[str, Section]) -> dict[str, Section]:
+    def applied(self, sections: dict[str, Section]) -> dict[str, Section]:
+        """The sections, with a copy in place of each folder that holds a listed patient."""
         if not self.opt_out.listed:
             return sections
         unsearched: dict[Kind, dict[str, str]] = {}
@@ -88,11 +84,10 @@ class Clearing:
             unsearched.setdefault(kind_of(name, table.format), {}).update(dict.fromkeys(new, name))
         for kind, names in unsearched.items():
             self.copies |= {folder: (folder, 0) for folder in names}
-            for folder in set(patients_in(self.store, list(names), kind, self.opt_out.covers)["folder"].to_pylist()):
-                copy, _ = self.copies[folder] = copy_without(
-                    self.store, folder, self.run, names[folder], kind, self.opt_out.covers
-                )
-                self.copies[copy] = copy, 0
+            found = patients_in(self.store, list(names), kind, self.opt_out.covers)
+            for folder in set(found["folder"].to_pylist()):
+                copy, removed = copy_without(self.store, folder, self.run, names[folder], kind, self.opt_out.covers)
+                self.copies |= {folder: (copy, removed), copy: (copy, 0)}
         return {
             title: replace(section, tables={name: self._copied(table) for name, table in section.tables.items()})
             for title, section in sections.items()
@@ -103,7 +98,7 @@ class Clearing:
         return table if folders == table.paths else replace(table, paths=folders, rows=table.rows - removed, key="")
 
     def remove_own_originals(self) -> None:
-        """Once the run's manifest names the copies."""
+        """Delete the run's own folders that were copied. Call it once the manifest names the copies."""
         for folder, (copy, _) in self.copies.items():
             if copy != folder and folder.startswith(f"runs/{self.run}/"):
                 self.store.files.delete(f"{self.store.root}/{folder}")

@@ -23,15 +23,15 @@ from phenospark.store.store import Store
 from phenospark.tables.nights import OMOP_COHORT
 
 
-def outlets(store: Store) -> dict[str, Any]:
-    """A copy of a store has none, or trying something on it would reach the original's readers."""
+def known_places(store: Store) -> dict[str, Any]:
+    """Where the store publishes. A copy of a store has no places, or trying something on it would reach readers."""
     known = recalled(store, "outlets")
     return known if known.get("store") == store.root else {"store": store.root, "places": {}}
 
 
-def remember_outlets(store: Store, settings: Settings) -> list[str]:
-    """Gives a line for each place that is no longer among them."""
-    known, places = outlets(store)["places"], {}
+def remember_places(store: Store, settings: Settings) -> list[str]:
+    """Make the settings' places the store's. Gives a line for each that is no longer among them."""
+    known, places = known_places(store)["places"], {}
     for key, (setting, location) in _given(settings).items():
         if setting == "publish":
             _check_schema(location)
@@ -53,7 +53,7 @@ def _given(settings: Settings) -> dict[str, tuple[str, str]]:
 
 
 def _in_full(location: str) -> str:
-    """For a job that starts in another folder."""
+    """Absolute, since a later job may start in another folder."""
     if location.startswith(("jdbc:", "table:")):
         return location
     return resolved(location) + "/" * location.endswith(".parquet/")
@@ -73,31 +73,35 @@ def _check_schema(location: str) -> None:
 
 
 def prepare_session(store: Store) -> None:
-    if any(place["shown"].startswith("table:") for place in outlets(store)["places"].values()):
+    """Ask for the site's metastore, if the store publishes to a catalog."""
+    if any(place["shown"].startswith("table:") for place in known_places(store)["places"].values()):
         session.request_also(session.HIVE)
 
 
 def behind(store: Store) -> dict[str, dict[str, Any]]:
     """The places that do not have the current cohorts."""
-    places = outlets(store)["places"]
+    places = known_places(store)["places"]
     steps = steps_of(store.head()[1]) if places else []
     return {key: place for key, place in places.items() if steps and place["sequence"] != steps[-1]["sequence"]}
 
 
-def forget_deliveries(store: Store) -> None:
-    """A place's sequence is None only until the store first publishes there."""
-    for key, place in outlets(store)["places"].items():
+def mark_all_behind(store: Store) -> None:
+    """So that every place is written again. A sequence stays None until the store first publishes there."""
+    for key, place in known_places(store)["places"].items():
         _mark(store, key, None if place["sequence"] is None else 0)
 
 
 def _mark(store: Store, key: str, sequence: int | None) -> None:
-    if key in (known := outlets(store))["places"]:
+    if key in (known := known_places(store))["places"]:
         known["places"][key]["sequence"] = sequence
         remember(store, "outlets", known)
 
 
-def deliver(store: Store, settings: Settings) -> str | None:
-    """Gives what to tell the user if a place is still behind. It looks again, as another job may publish meanwhile."""
+def update_places(store: Store, settings: Settings) -> str | None:
+    """Publish to each place that is behind, and give what to tell the user if one still is.
+
+    It looks again afterwards, since another job may have made a run current meanwhile.
+    """
     given, failures = _given(settings), dict[str, str]()
     while waiting := {key: place for key, place in behind(store).items() if key not in failures}:
         run = Store(store.name, store.files.group, store.current().run)

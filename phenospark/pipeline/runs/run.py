@@ -15,10 +15,10 @@ from pyspark.sql import DataFrame
 from phenospark import __version__
 from phenospark.config import Settings
 from phenospark.errors import InputError, RunError
-from phenospark.pipeline.runs import publishing
+from phenospark.pipeline.runs import publishing, status
 from phenospark.pipeline.runs.cache import code_version, digest
 from phenospark.pipeline.runs.commit import Overtaken, commit
-from phenospark.pipeline.runs.opt_outs import Clearing, list_digest, opt_out_for
+from phenospark.pipeline.runs.opt_outs import OptOutRemoval, list_digest, opt_out_for
 from phenospark.pipeline.runs.workspace import Workspace, log
 from phenospark.readers.lists.opt_out import OptOut
 from phenospark.readers.local_parquet import Scan
@@ -135,12 +135,12 @@ class Run(Workspace):
 
     def set_aside(self, sections: dict[str, Section], failed_checks: Sequence[str] = ()) -> Manifest:
         """Finish without becoming current, as a trial or a held night."""
-        clearing = Clearing(self.store, self.opt_out, self.id)
-        clearing.trust(self.parent)
-        manifest = self._manifest(clearing.cleared(sections))
+        removal = OptOutRemoval(self.store, self.opt_out, self.id)
+        removal.trust(self.parent)
+        manifest = self._manifest(removal.applied(sections))
         manifest = replace(manifest, failed_checks=list(failed_checks), opt_out=list_digest(self.opt_out))
         self.store.write_manifest(manifest)
-        clearing.remove_own_originals()
+        removal.remove_own_originals()
         return manifest
 
     def _manifest(self, sections: dict[str, Section]) -> Manifest:
@@ -180,7 +180,11 @@ def new_run(job: str, settings: Settings, run_id: str | None = None) -> Iterator
     finally:
         if not store.finished(run.id):  # with a manifest the pointer may have moved, so nothing may be deleted
             store.discard(run.id, was_absent)
-    if run.job != TRIAL and (failure := publishing.deliver(store, settings)):
+    if run.job == TRIAL:
+        return
+    failure = publishing.update_places(store, settings)
+    status.refresh(store, settings)
+    if failure:
         if job == "nightly" or steps_of(store.current())[-1]["run"] == run.id:
             raise RunError(failure)
         log.warning("%s", failure)  # an earlier run's, which this job only tried to finish

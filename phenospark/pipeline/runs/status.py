@@ -56,7 +56,7 @@ def _kind_of(error: BaseException) -> str:
 
 
 def begin(store: Store, settings: Settings, run: str) -> None:
-    """What will be found if the night is killed."""
+    """Record that the night has begun, which is what will be found if it is killed."""
     _record(store, run, settings, UNFINISHED)
     write_status(store, settings, "running", run)
 
@@ -73,25 +73,42 @@ def attempt(store: Store, run: str) -> dict[str, Any]:
 
 
 def write_status(store: Store, settings: Settings, state: str, run: str, cause: str | None = None) -> None:
-    current = store.head()[1]
-    night = current.sections.get("nightly") if current else None
     own = store.manifest(run) if store.finished(run) else None
-    checked = own.sections.get("nightly") if own else None
+    night = own.sections.get("nightly") if own else None
     status = {
         "ok": state == "published",
         "state": state,
         "updated": datetime.now(UTC).isoformat(timespec="seconds"),
         "run": run,
-        "as_of": checked.facts["as_of"] if checked else settings.nightly.as_of,
+        "as_of": night.facts["as_of"] if night else settings.nightly.as_of,
         "cause": cause,
         "failed_checks": own.failed_checks[:MOST_CHECKS] if own and state == "held" else [],
-        "advice": advice(Stored(store, checked))[:MOST_CHECKS] if checked else [],
+        "advice": advice(Stored(store, night))[:MOST_CHECKS] if night else [],
+    }
+    _write(store, settings, status | _what_readers_see(store))
+
+
+def refresh(store: Store, settings: Settings) -> None:
+    """After any job, say what readers now see. The rest stays, or a review would clear a held night's alarm."""
+    if store.files.exists(path := f"{store.root}/status.json"):
+        status, seen = json.loads(store.files.read(path)), _what_readers_see(store)
+        if status | seen != status:
+            _write(store, settings, status | seen)
+
+
+def _what_readers_see(store: Store) -> dict[str, Any]:
+    current = store.head()[1]
+    night = current.sections.get("nightly") if current else None
+    return {
         "current": night and {"run": night.run, "as_of": night.facts["as_of"], "trained": night.facts["trained"]},
         "not_published_to": [place["shown"] for place in publishing.behind(store).values()],
     }
+
+
+def _write(store: Store, settings: Settings, status: dict[str, Any]) -> None:
     content, given = json.dumps(status, indent=1, default=str).encode(), settings.nightly.status_file
     replace_file(store.files, f"{store.root}/status.json", content)
-    if copy := resolved(given) if given else publishing.outlets(store).get("status_file"):
+    if copy := resolved(given) if given else publishing.known_places(store).get("status_file"):
         replace_file(file_system(copy), copy, content, private=False)
 
 

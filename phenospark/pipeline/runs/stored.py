@@ -51,6 +51,8 @@ class Labelled(Protocol):
 
 @dataclass(frozen=True)
 class Stored:
+    """The tables of one section of a finished run."""
+
     store: Store
     section: Section
 
@@ -85,7 +87,7 @@ class Stored:
         return parquet.read_frame(get_session(), self.store, self.section.tables[table.name], table)
 
     def records(self, patients: pa.Array | None = None) -> DataFrame:
-        """Where only `note_versions` are stored, these follow from them."""
+        """The `records`, of all patients or of these. A night stores only `note_versions`, from which they follow."""
         table = RECORDS if self.has(RECORDS) else NOTE_VERSIONS
         rows = parquet.read_frame(get_session(), self.store, self.section.tables[table.name], table)
         if patients is not None:
@@ -105,11 +107,11 @@ class Stored:
         return facts.get("all_rows", facts["rows"])
 
     def is_small(self, table: Table, rows_for_each: int = 1) -> bool:
+        """Whether the driver can read the table by itself, and make so many rows from each."""
         if not (self.has(table) and is_local(self.store.root)):
             return False
-        return (
-            rows_for_each * (self.mentions if table is RECORDS else self.section.tables[table.name].rows) <= DRIVER_ROWS
-        )
+        rows = self.mentions if table is RECORDS else self.section.tables[table.name].rows
+        return rows * rows_for_each <= DRIVER_ROWS
 
     def scan(self, table: Table) -> Scan:
         files = parquet.local_files(self.store, self.section.tables[table.name]) if self.has(table) else []
@@ -136,7 +138,7 @@ class Stored:
         return self.collected(SCORES, kernel, schema)
 
     def records_of(self, patients: pa.Array) -> Records:
-        """On the driver."""
+        """These patients' records, on the driver."""
 
         def wanted(tables: Tables) -> Tables:
             return (RECORDS.build(rows.filter(pc.is_in(rows["patient_id"], patients))) for rows in tables)
