@@ -11,12 +11,14 @@ import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
+from unittest import mock
 
 from pyspark.sql import Catalog, DataFrameWriter, SparkSession
 
 import phenospark
 from phenospark.config import Settings
-from phenospark.pipeline.runs import publishing
+from phenospark.pipeline.runs import destinations, publishing
+from phenospark.pipeline.runs.rows import Rows
 from phenospark.spark import jdbc
 from phenospark.store.store import Store
 from tests.helpers import ok, write_csv
@@ -93,8 +95,13 @@ def night_seen(read):
     return n
 
 
-def deliver(folder):
-    failure = publishing.update_places(Store(str(folder / "s")), Settings())
+def publish_again(folder):
+    """With the few rows read on the driver: the deaths are about the steps that follow, and there are dozens."""
+    store = Store(str(folder / "s"))
+    tables = destinations._published_tables(store)
+    read = {name: Rows(rows.table, [], list(rows.batches())) for name, rows in tables.items()}
+    with mock.patch.object(destinations, "_published_tables", return_value=read):
+        failure = publishing.update_places(store, Settings())
     assert not failure, failure
 
 
@@ -104,7 +111,7 @@ def die_at_each_step(folder, n, place, read):
     for Fate.fatal in itertools.count(1):
         Fate.steps, last = 0, Fate.fatal
         with suppress(Died):
-            deliver(folder) if seen else night(folder, n, "--publish", place)
+            publish_again(folder) if seen else night(folder, n, "--publish", place)
             last = None
         Fate.fatal = None
         seen.append(night_seen(read))

@@ -18,7 +18,7 @@ POINTS = ["records", "labels", "manifest", "pointer"]
 def test_a_killed_driver_leaves_the_last_night_whole_and_blocks_nothing(spark, hospital, label_options, tmp_path):
     mentions, store = pq.read_table(hospital / "mentions.parquet"), tmp_path / "s"
     (tmp_path / "in").mkdir()
-    job = ["nightly", "--mentions", tmp_path / "in", *label_options[2:], "--store", store, "--retrain", "--as-of"]
+    job = ["nightly", "--mentions", tmp_path / "in", *label_options[2:], "--store", store, "--accept", "--as-of"]
     pq.write_table(mentions[:100_000], tmp_path / "in/1.parquet")
     ok(*job, "2025-01-01")
     before, labels = manifest(store), exported(store, "labels")
@@ -26,7 +26,8 @@ def test_a_killed_driver_leaves_the_last_night_whole_and_blocks_nothing(spark, h
     pq.write_table(mentions[100_000:], tmp_path / "in/2.parquet")
     job[1:1] = ["--knowledge", shutil.copy(hospital / "knowledge.parquet", tmp_path)]  # so that no stage is reused
     for point in POINTS:
-        words = [sys.executable, ROOT / "tests/integration/crash.py", point, *job, "2025-01-02"]
+        retrain = ["--retrain"] if point == "records" else []  # only a night that fits has this stage
+        words = [sys.executable, ROOT / "tests/integration/crash.py", point, *job, "2025-01-02", *retrain]
         done = subprocess.run(words, env=clean_environment(), start_new_session=True, capture_output=True, timeout=300)
         assert done.returncode == -signal.SIGKILL, done.stderr
         assert manifest(store) == before and exported(store, "labels") == labels
