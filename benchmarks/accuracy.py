@@ -25,6 +25,7 @@ from phenospark.phenotyping.cohorts import cohort_rows, tallies_of
 from phenospark.phenotyping.labelling import score_rows
 from phenospark.phenotyping.methods import METHODS
 from phenospark.phenotyping.model import Model
+from phenospark.phenotyping.status import Status
 from phenospark.tables.counts import prevalence, tally_counts
 
 HEADLINE = ["auroc", "auprc", "f1"]
@@ -97,7 +98,7 @@ def phenotype_facts(result: Result, named: Result, phenotype: str) -> dict:
         "taught_auroc": roc_auc_score(truth, taught),
         "taught_auprc": average_precision_score(truth, taught),
         "truth": truth.mean(),
-        "possible": truth[own.model.is_possible(scores)[:, 0]],
+        "possible": truth[Status(own.rows, own.model).is_possible[:, 0]],
     }
 
 

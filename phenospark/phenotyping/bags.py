@@ -1,6 +1,6 @@
 """Records as sparse matrices with a row per patient and a column per concept of interest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,12 +8,14 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from phenospark.arrays import changes, positions, ranges, summed_rows, with_data
+from phenospark.arrays import positions, summed_rows, with_data
 from phenospark.mentions import context
 from phenospark.mentions.records import Records
+from phenospark.phenotyping.lookups import entries_at, first_mentions
 from phenospark.tables.inputs import CODE, KINDS
 
 DENIALS_PER_SLIP = 10  # assumed: a tool can take one denial in this many for an affirmation
+Cells = tuple[np.ndarray, np.ndarray]  # rows and columns
 
 
 class Evidence(NamedTuple):
@@ -24,46 +26,93 @@ class Evidence(NamedTuple):
 
 @dataclass(frozen=True)
 class Bags:
-    """With `history`, there is a row per note instead, which holds the patient's record up to and including it."""
+    """Whole records, whose scores are a matrix of patients by phenotypes. `History` stands in for records so far."""
 
     records: Records
     vocabulary: pa.Array
-    history: bool = False
-    wanted: sparse.csr_array | None = None  # patients by concepts: where given, other mentions are left out
+    _by_note: dict[bytes, sparse.csr_array] = field(default_factory=dict, kw_only=True)
 
     @cached_property
-    def _kept(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The mentions of the vocabulary: their places, their columns, and each note's first."""
-        column_of, concept = positions(self.records.codebook.cuis, self.vocabulary), self.records.concept
-        places = np.flatnonzero((column_of >= 0).take(concept))
-        if self.wanted is not None and len(places):
-            patient = self.records.note_patient.repeat(np.diff(self.records.note_starts)).take(places)
-            places = places[self.wanted[patient, column_of.take(concept.take(places))] > 0]
-        starts = np.searchsorted(places, self.records.note_starts).astype(np.int32)
-        return places, column_of.take(concept.take(places)), starts
+    def kept(self) -> sparse.csr_array:
+        """Notes by concepts, with an entry for each mention of the vocabulary, which is the mention's context."""
+        records = self.records
+        column_of = positions(records.codebook.cuis, self.vocabulary)
+        places = np.flatnonzero((column_of >= 0).take(records.concept))
+        columns = column_of.take(records.concept.take(places))
+        starts = np.searchsorted(places, records.note_starts).astype(np.int32)
+        shape = len(records.notes), len(self.vocabulary)
+        return sparse.csr_array((records.context.take(places), columns, starts), shape)
 
     def by_note(self, weights: np.ndarray) -> sparse.csr_array:
         """Notes by concepts: the sum of a weight that is given for each context."""
-        (places, columns, starts), notes = self._kept, len(self.records.notes)
-        data = weights.astype(float).take(self.records.context.take(places))
-        each = sparse.csr_array((data, columns, starts), (notes, len(self.vocabulary)))
-        return summed_rows(each, np.arange(notes + 1))
+        weights = weights.astype(float)
+        key = weights.tobytes()
+        if key not in self._by_note:
+            each = with_data(self.kept, weights.take(self.kept.data))
+            self._by_note[key] = summed_rows(each, np.arange(len(self.records.notes) + 1))
+        return self._by_note[key]
+
+    # What History does in another way.
+
+    @property
+    def row_patient(self) -> np.ndarray:
+        return np.arange(len(self.records.patients))
+
+    @property
+    def last_notes(self) -> np.ndarray:
+        """Per row, the last note that it covers."""
+        return self.records.patient_starts[1:] - 1
 
     def total(self, by_note: sparse.csr_array) -> sparse.csr_array:
-        return self._running_total(by_note) if self.history else summed_rows(by_note, self.records.patient_starts)
+        """Per row and concept, the sum over the row's notes."""
+        return summed_rows(by_note, self.records.patient_starts)
 
-    def _running_total(self, by_note: sparse.csr_array) -> sparse.csr_array:
-        cells = by_note.tocsc().tocoo()
-        note, patient = cells.row.astype(np.int64), self.records.note_patient[cells.row]
-        firsts = np.flatnonzero(changes(cells.col, patient))
-        sizes = np.diff(firsts, append=len(note))
-        running = np.cumsum(cells.data, dtype=float)
-        running -= np.repeat((running - cells.data)[firsts], sizes)
-        # A total holds until the concept's next mention, or else to the end of the patient's record.
-        until = np.roll(note, -1)
-        until[firsts + sizes - 1] = self.records.patient_starts[patient[firsts] + 1]
-        spread = ranges(note, until - note), np.repeat(cells.col, until - note)
-        return sparse.csr_array((np.repeat(running, until - note), spread), by_note.shape)
+    def summed(self, per_note: np.ndarray) -> np.ndarray:
+        """Per row, the sum of a count over the row's notes."""
+        return np.add.reduceat(per_note, self.records.patient_starts[:-1], dtype=int)
+
+    def weighted(self, totals: sparse.csr_array, weights: sparse.csr_array) -> sparse.csr_array:
+        """Per score, the sum of its row's totals times its phenotype's weights, which are concepts by phenotypes."""
+        return totals @ weights
+
+    def weighted_densely(self, totals: sparse.csr_array, weights: sparse.csr_array) -> np.ndarray:
+        """The same as an array. Where most scores get something, that takes half the time of a sparse product."""
+        terms = weights[totals.indices]
+        terms.data *= totals.data.repeat(np.diff(terms.indptr))
+        shape = totals.shape[0], weights.shape[1]
+        return sparse.csr_array((terms.data, terms.indices, terms.indptr[totals.indptr]), shape).toarray()
+
+    def notes_affirming_any(self, sets: sparse.csr_array) -> np.ndarray:
+        """Per score, the notes that affirm any concept in its phenotype's column of `sets`."""
+        return self.total(present(self.affirmed_by_note @ sets)).toarray()
+
+    def along_rows(self, per_row: np.ndarray) -> np.ndarray:
+        """Each score's value, in a shape that broadcasts against the scores."""
+        return per_row[:, None]
+
+    def along_phenotypes(self, per_phenotype: np.ndarray) -> np.ndarray:
+        """The value for each column of the scores."""
+        return per_phenotype
+
+    def only(self, patients: np.ndarray, phenotype: int) -> tuple["Bags", Cells]:
+        """The flagged patients' bags for a model of just this phenotype, and where their scores are among ours."""
+        rows = np.flatnonzero(patients)
+        return Bags(self.records.of_patients(patients), self.vocabulary), (rows, np.full(len(rows), phenotype))
+
+    # What follows from those.
+
+    @cached_property
+    def notes(self) -> np.ndarray:
+        return self.summed(np.ones(len(self.records.notes), int))
+
+    @cached_property
+    def new_concepts(self) -> np.ndarray:
+        """Per note, how many concepts the patient has for the first time, whether they are of interest or not."""
+        return np.add.reduceat(first_mentions(self.records), self.records.note_starts[:-1], dtype=np.int32)
+
+    @cached_property
+    def distinct_concepts(self) -> np.ndarray:
+        return self.summed(self.new_concepts)
 
     @cached_property
     def mentions(self) -> sparse.csr_array:
@@ -73,7 +122,7 @@ class Bags:
     def confidence(self) -> sparse.csr_array:
         return self.total(self.by_note(self.records.codebook.contexts["score"].fill_null(1.0).to_numpy()))
 
-    @cached_property
+    @property
     def affirmed_by_note(self) -> sparse.csr_array:
         return self.by_note(self.records.codebook.affirmed)
 
@@ -88,17 +137,22 @@ class Bags:
     @cached_property
     def evidence(self) -> Evidence:
         """`affirming_notes` without allergens, and without the stray affirmations among many denials."""
-        codebook, affirming, notes = self.records.codebook, self.affirmed_by_note, self.affirming_notes
-        if (allergies := context.having(codebook.contexts, "section", "allergies") & codebook.affirmed).any():
+        codebook, affirming = self.records.codebook, self.affirmed_by_note
+        allergies = context.having(codebook.contexts, "section", "allergies") & codebook.affirmed
+        if allergies.any():
             disorder = positions(self.vocabulary, codebook.cuis.filter(codebook.is_disorder)) >= 0
             affirming = affirming - self.by_note(allergies).multiply(~disorder)
-            notes = self.total(present(affirming))
+        notes = self.total(present(affirming))
         denying = self.by_note(context.denied(codebook.contexts))
-        denials = self.total(denying)
-        if denials.data.max(initial=0) <= DENIALS_PER_SLIP:
+        denials = self.total(denying).tocoo()
+        many = denials.data > DENIALS_PER_SLIP
+        row, column, count = denials.row[many], denials.col[many], denials.data[many]
+        affirming_notes = entries_at(notes, row, column)
+        outweighed = (affirming_notes > 0) & (count > DENIALS_PER_SLIP * affirming_notes)
+        if not outweighed.any():  # there are at least as many affirmations as notes, so they need not be counted
             return Evidence(affirming, notes, sparse.csr_array(notes.shape))
-        affirmations = self.total(affirming)
-        row, column = (denials.multiply(with_data(affirmations, 1 / affirmations.data)) > DENIALS_PER_SLIP).nonzero()
+        outweighed &= count > DENIALS_PER_SLIP * entries_at(self.total(affirming), row, column)
+        row, column = row[outweighed], column[outweighed]
         later = self._since_last(denying, affirming, row, column)
         stray, contested = (
             sparse.csr_array((np.ones(some.sum()), (row[some], column[some])), notes.shape)
@@ -108,11 +162,16 @@ class Bags:
 
     @cached_property
     def mixed(self) -> np.ndarray:
-        """Whether each record has both notes and codes."""
+        """Per row, whether it has both notes and codes."""
         records, contexts = self.records, self.records.codebook.contexts
-        kinds = ~context.having(contexts, "source_kind", *KINDS), context.having(contexts, "source_kind", CODE)
-        by_note = [np.logical_or.reduceat(records.per_mention(kind), records.note_starts[:-1]) for kind in kinds]
-        return np.diff(self.total(sparse.csr_array(np.column_stack(by_note), dtype=float)).indptr) == len(kinds)
+        noted, coded = ~context.having(contexts, "source_kind", *KINDS), context.having(contexts, "source_kind", CODE)
+        if not (noted.any() and coded.any()):
+            return np.zeros(len(self.row_patient), bool)
+
+        def has(kind: np.ndarray) -> np.ndarray:
+            return self.summed(np.logical_or.reduceat(records.per_mention(kind), records.note_starts[:-1])) > 0
+
+        return has(noted) & has(coded)
 
     @cached_property
     def evidence_by_kind(self) -> list[sparse.csr_array]:
@@ -129,32 +188,16 @@ class Bags:
         self, marks: sparse.csr_array, counted: sparse.csr_array, row: np.ndarray, column: np.ndarray
     ) -> np.ndarray:
         """For each cell, the counted notes that come after its last marked one. A patient's notes are in date order."""
-        marks, counted = (cells[:, np.unique(column)] for cells in (marks, counted))
-        column = np.unique(column, return_inverse=True)[1]
+        concepts, column = np.unique(column, return_inverse=True)
         size = np.int64(len(self.records.notes))
-        marked, every = (np.sort(cells.col * size + cells.row) for cells in (marks.tocoo(), counted.tocoo()))
-        ends = column * size + (row + 1 if self.history else self.records.patient_starts[row + 1])
-        return np.searchsorted(every, ends) - np.searchsorted(every, marked[np.searchsorted(marked, ends) - 1], "right")
 
-    def notes_affirming_any(self, sets: sparse.csr_array) -> np.ndarray:
-        """Per row and column of `sets`, the notes that affirm any concept of the set."""
-        return self.total(present(self.affirmed_by_note @ sets)).toarray()
+        def keys(by_note: sparse.csr_array) -> np.ndarray:
+            cells = by_note[:, concepts].tocoo()
+            return np.sort(cells.col * size + cells.row)
 
-    @cached_property
-    def notes(self) -> np.ndarray:
-        starts, patient = self.records.patient_starts, self.records.note_patient
-        return np.arange(1, len(patient) + 1) - starts[patient] if self.history else np.diff(starts)
-
-    @cached_property
-    def distinct_concepts(self) -> np.ndarray:
-        """In the whole record, not only among the concepts of interest."""
-        records = self.records
-        by_note = records.by_note(np.ones(len(records.concept), np.float32))
-        if not self.history:
-            return np.diff(summed_rows(by_note, records.patient_starts).indptr)
-        cells = by_note.tocsc().tocoo()
-        new = np.bincount(cells.row[changes(cells.col, records.note_patient[cells.row])], minlength=len(records.notes))
-        return np.cumsum(new) - (np.cumsum(new) - new)[records.patient_starts[records.note_patient]]
+        marked, every, ends = keys(marks), keys(counted), column * size + self.last_notes[row] + 1
+        last_mark = marked[np.searchsorted(marked, ends) - 1]
+        return np.searchsorted(every, ends) - np.searchsorted(every, last_mark, "right")
 
 
 def present(counts: sparse.csr_array) -> sparse.csr_array:

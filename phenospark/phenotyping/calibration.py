@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import optimize, sparse
+import scipy
+from scipy import sparse
 from scipy.special import expit, logit
 
 from phenospark.config import CalibratedSettings
@@ -149,8 +150,10 @@ def _maximise(
         return pull @ pull / 2 - np.log(np.abs(~named - drawn)).sum(), gradient * scale
 
     start = np.r_[means[:-1], logit(np.clip((patients.named_share - found.false_rate) / span, 1e-6, 0.9)) - 1]
-    bounds = optimize.Bounds(np.r_[np.zeros(len(means) - 2), -np.inf, -np.inf], np.inf)
-    best = optimize.minimize(loss, start / scale, jac=True, method="L-BFGS-B", bounds=bounds, options={"gtol": 0.05})
+    bounds = scipy.optimize.Bounds(np.r_[np.zeros(len(means) - 2), -np.inf, -np.inf], np.inf)
+    best = scipy.optimize.minimize(
+        loss, start / scale, jac=True, method="L-BFGS-B", bounds=bounds, options={"gtol": 0.05}
+    )
     *weights, slope, bias = best.x * scale
     return np.array(weights), slope, bias
 

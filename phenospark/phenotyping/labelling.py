@@ -12,6 +12,7 @@ from scipy import sparse
 from phenospark.arrays import matrix_to_lists, positions, to_lists
 from phenospark.mentions.records import Corpus, Records
 from phenospark.phenotyping.activation import phenotype_graphs, spread
+from phenospark.phenotyping.details import patient_columns
 from phenospark.phenotyping.model import Model
 from phenospark.phenotyping.scoring import scorers
 from phenospark.spark.kernels import Outputs, to_spark, union
@@ -39,7 +40,7 @@ def scored(corpus: Corpus, model: Model) -> Iterator[DataFrame]:
 
 def score_rows(records: Records, model: Model) -> Iterator[pa.Table]:
     for scorer in scorers(records, model):
-        yield SCORES.build(scorer.patient_columns() | {"scores": matrix_to_lists(scorer.scores)})
+        yield SCORES.build(patient_columns(scorer) | {"scores": matrix_to_lists(scorer.scores)})
 
 
 def by_influence(corpus: Corpus, model: Model) -> DataFrame:
@@ -57,7 +58,7 @@ def starting_activation(corpus: Corpus, model: Model) -> DataFrame:
         for scorer in scorers(records, model):
             start = scorer.activation @ to_nodes
             state = {"id": to_lists(start.indices, start.indptr), "activation": to_lists(start.data, start.indptr)}
-            yield pa.table(scorer.patient_columns() | state | {"base": matrix_to_lists(scorer.base())})
+            yield pa.table(patient_columns(scorer) | state | {"base": matrix_to_lists(scorer.base())})
 
     return corpus.without_note_details("note_date").map(kernel, STARTS).repartition("patient_id")
 

@@ -83,9 +83,6 @@ class Model:
     def is_case(self, scores: np.ndarray) -> np.ndarray:
         return scores > self.column("cutoff")
 
-    def is_possible(self, scores: np.ndarray) -> np.ndarray:
-        return (scores > self.column("possible_cutoff")) & ~self.is_case(scores)  # a null cutoff is NaN here
-
     @cached_property
     def concepts(self) -> pa.Array:
         return pc.unique(self.nodes["cui"]).sort()

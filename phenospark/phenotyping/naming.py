@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from scipy import sparse
-from scipy.interpolate import Akima1DInterpolator
 from scipy.special import logit
 
 from phenospark.phenotyping.signs import BANDS, SIGNIFICANT, Patients, bits
@@ -207,7 +207,7 @@ def _profile(patients: Patients, signs: np.ndarray, false_rates: np.ndarray, cas
             kept[better] = new[better]
         size = np.where(better, np.minimum(2 * size, 1), size / 2)
     best += weights**2 @ precision / 2  # the prior is no evidence for a rate
-    return Akima1DInterpolator(TRIED, best - best.max())(STEPS)
+    return scipy.interpolate.Akima1DInterpolator(TRIED, best - best.max())(STEPS)
 
 
 def chance_named(

@@ -31,15 +31,22 @@ class Status:
 
     @cached_property
     def details(self) -> tuple[np.ndarray, pa.Table]:
-        """Each entry's place in a flattened matrix, and a row for each."""
+        """Each entry's place in a flattened matrix, in order, and a row for each."""
         patient, entries = self._listed("details")
         details = pa.Table.from_struct_array(entries)
         return patient * len(self.model.names) + details["position"].to_numpy() - 1, details
 
+    def marks(self, column: str) -> tuple[np.ndarray, np.ndarray]:
+        """The patients and phenotypes in a column that lists positions."""
+        if column != "suspected" and not len(self.model.verdicts):  # scores from before any review may lack it
+            return np.zeros(0, int), np.zeros(0, int)
+        patient, entries = self._listed(column)
+        return patient, entries.to_numpy() - 1
+
     def marked(self, column: str) -> np.ndarray:
-        """From a column that lists positions."""
-        found, (patient, entries) = np.zeros(self.scores.shape, bool), self._listed(column)
-        found[patient, entries.to_numpy() - 1] = True
+        """The same as flags."""
+        found = np.zeros(self.scores.shape, bool)
+        found[self.marks(column)] = True
         return found
 
     def _listed(self, column: str) -> tuple[np.ndarray, pa.Array]:
@@ -51,18 +58,22 @@ class Status:
         return self.model.is_case(self.scores)
 
     @cached_property
+    def is_possible(self) -> np.ndarray:
+        return (self.scores > self.model.column("possible_cutoff")) & ~self.is_case  # a null cutoff is NaN here
+
+    @cached_property
     def is_clear(self) -> np.ndarray:
-        return ~(self.is_case | self.model.is_possible(self.scores) | self.marked("suspected"))
+        return ~(self.is_case | self.is_possible | self.marked("suspected"))
 
     @cached_property
     def first_qualified(self) -> np.ndarray:
         days, (cells, details) = np.full(self.scores.shape, np.nan, np.float32), self.details
-        days.flat[cells] = _as_days(details["first_qualified"])
+        days.flat[cells] = as_days(details["first_qualified"])
         days[~self.is_case] = np.nan
         return days
 
     def days(self, column: str) -> np.ndarray:
-        return _as_days(self.rows[column])
+        return as_days(self.rows[column])
 
     def has_enough_record(self, controls: ControlSettings) -> np.ndarray:
         span = np.nan_to_num(self.days("last_note") - self.days("first_note"))
@@ -77,7 +88,8 @@ def settled(controls: ControlSettings, profile: Profile) -> ControlSettings:
     return replace(controls, min_notes=controls.min_notes or usual)
 
 
-def _as_days(dates: pa.ChunkedArray) -> np.ndarray:
+def as_days(dates: pa.ChunkedArray) -> np.ndarray:
+    """With NaN for null."""
     return dates.cast(pa.int32()).cast(pa.float64()).to_numpy()
 
 

@@ -40,38 +40,38 @@ def standing(bags: Bags, model: Model) -> Standing:
     verdicts = model.verdicts.append_column("entry", [np.arange(len(model.verdicts))])
     verdicts = verdicts.filter(pc.is_in(verdicts["patient_id"], records.patients))
     for name, own in grouped(verdicts, "phenotype"):
-        place, number = positions(records.patients, own["patient_id"]), model.names.index(name).as_py()
-        rows = np.flatnonzero((place[records.note_patient] if bags.history else place) >= 0)
-        read, own = Bags(records.of_patients(place >= 0), model.concepts, bags.history), own.take(place[place >= 0])
-        entry = own["entry"].to_numpy()[_patient_of_rows(read)]
-        parts.append(Standing(rows, np.full(len(rows), number), entry, *_judged(read, own, model, number)))
+        number = model.places[name]
+        read, cells = bags.only(positions(records.patients, own["patient_id"]) >= 0, number)
+        if len(cells[0]):
+            own = own.take(positions(read.records.patients, own["patient_id"]))
+            entry = own["entry"].to_numpy()[read.row_patient]
+            parts.append(Standing(*cells, entry, *_judged(read, own, model, number)))
     return Standing(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _patient_of_rows(bags: Bags) -> np.ndarray:
-    return bags.records.note_patient if bags.history else np.arange(len(bags.records.patients))
-
-
 def _judged(bags: Bags, verdicts: pa.Table, model: Model, number: int) -> tuple[np.ndarray, np.ndarray]:
-    """Per row of the bags: whether the verdict holds, and whether it is questioned. `verdicts` go by patient."""
-    records, patient, anchors = bags.records, _patient_of_rows(bags), model.anchors[:, [number]]
+    """Per row of one phenotype's bags: whether the verdict holds, and whether it is questioned.
+
+    `verdicts` go by patient.
+    """
+    records, patient, anchors = bags.records, bags.row_patient, model.anchors[:, [number]]
     day, last = days_of(records.notes["note_date"]), days_of(verdicts["last_note"])[records.note_patient]
     later = (day != UNDATED) & ((day > last) | (last == UNDATED))
     naming = _notes_with(bags.affirmed_by_note, anchors)
     denying = _notes_with(bags.by_note(context.denied(records.codebook.contexts)), anchors)
-    counted = sparse.csr_array(np.c_[naming, naming & later, denying & later].astype(float))
-    named, named_later, denied_later = bags.total(counted).toarray().T
+    named, named_later, denied_later = map(bags.summed, (naming, naming & later, denying & later))
 
     # A count catches the note that has no date, came late or was amended. But retraining too can change what names
     # the disease, so the record must have changed as well.
     changed = (np.diff(records.note_starts[records.patient_starts]) != verdicts["mentions"].to_numpy())[patient]
     diagnosed = (named_later > 0) | changed & (named > verdicts["naming_notes"].to_numpy()[patient])
     earlier = bags.total(sparse.diags_array(1.0 - later).tocsr() @ bags.affirmed_by_note)
-    news = ((present(bags.affirmed) - present(earlier)) @ model.influence[:, [number]]).toarray()[:, 0]
+    news = bags.weighted_densely(present(bags.affirmed) - present(earlier), model.influence[:, [number]]).ravel()
 
     yes = flags(verdicts["verdict"])[patient]
     questioned = np.where(yes, denied_later > 0, diagnosed | (news >= NEWS))
-    known_by_then = (day >= last) | (last == UNDATED) if bags.history else True
+    is_whole = bags.last_notes == records.patient_starts[patient + 1] - 1
+    known_by_then = is_whole | ((day >= last) | (last == UNDATED))[bags.last_notes]
     return np.where(yes, known_by_then, ~questioned), questioned
 
 

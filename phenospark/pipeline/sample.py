@@ -13,9 +13,10 @@ from phenospark.arrays import grouped, lottery, matrix_from_lists, positions, st
 from phenospark.config import Settings
 from phenospark.errors import InputError
 from phenospark.mentions.records import Records
-from phenospark.phenotyping.cohorts import marked, score_bins
+from phenospark.phenotyping.cohorts import score_bins
 from phenospark.phenotyping.evidence import evidence_of
 from phenospark.phenotyping.model import Model
+from phenospark.phenotyping.status import Status
 from phenospark.phenotyping.verdicts import seen
 from phenospark.pipeline.cohorts.ledger import ledger_of, publish_ledger
 from phenospark.pipeline.runs.run import Run, new_run
@@ -149,7 +150,7 @@ def _in_doubt(labelled: Labelled, ledger: Ledger, names: list[str]) -> set[Chart
 
     def questioned(tables: Tables) -> Tables:
         for rows in tables:
-            patient, phenotype = np.nonzero(marked(rows, "review_again", model))
+            patient, phenotype = Status(rows, model).marks("review_again")
             yield pa.table([model.names.take(phenotype), rows["patient_id"].take(patient)], CHARTS.names)
 
     tied = ledger.disagreements().filter(pc.field("verdict").is_null())

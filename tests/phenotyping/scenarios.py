@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy import sparse
 
 from benchmarks.cohort_data import tree_model
 from phenospark.arrays import strings
@@ -13,15 +14,28 @@ from phenospark.config import CalibratedSettings
 from phenospark.phenotyping.bags import Bags, damped
 from phenospark.phenotyping.cohorts import cohort_rows, label_rows, tallies_of
 from phenospark.phenotyping.graph import Node, PhenotypeGraph
+from phenospark.phenotyping.history import History
 from phenospark.phenotyping.labelling import score_rows
 from phenospark.phenotyping.methods.calibrated import Calibrator
 from phenospark.phenotyping.relations import Target
 from phenospark.phenotyping.sample import Rows, Sample
+from phenospark.phenotyping.scoring import Scorer
 from phenospark.tables.counts import prevalence, tally_counts
 from tests.helpers import records_of
 
 SEED = "disease"
 TREATMENT, RELATED, SUBTYPE = Node("treatment", 1), Node("related", 1), Node("subtype", 1, SEED)
+
+
+def history_of(records, vocabulary):
+    """Of every patient, for one phenotype whose graph has the whole vocabulary."""
+    patients, graph = np.arange(len(records.patients)), sparse.csr_array(np.ones((1, len(vocabulary))))
+    return History.of(Bags(records, vocabulary), graph, patients, 0 * patients)
+
+
+def scores_so_far(records, model):
+    """A model of one phenotype's, after each note."""
+    return Scorer(history_of(records, model.concepts), model).scores[0]
 
 
 class Patients:

@@ -11,11 +11,10 @@ from phenospark.phenotyping.cohorts import excluded_rows, label_rows
 from phenospark.phenotyping.evidence import HELD_BACK, evidence_of
 from phenospark.phenotyping.labelling import score_rows
 from phenospark.phenotyping.model import Model
-from phenospark.phenotyping.scoring import scorers
 from phenospark.report.findings import finding, prevalence_words
 from phenospark.tables.cohorts import PHENOTYPES
 from tests.helpers import records_of
-from tests.phenotyping.scenarios import RELATED, SEED, SUBTYPE, TREATMENT, Labelled, Patients
+from tests.phenotyping.scenarios import RELATED, SEED, SUBTYPE, TREATMENT, Labelled, Patients, scores_so_far
 
 YES, NO, DRUG = {"cui": SEED}, {"cui": SEED, "negated": True}, {"cui": "drug"}
 COMMON = [f"unspecific {number}" for number in range(5)]
@@ -77,9 +76,9 @@ def test_a_few_denials_or_a_relatives_leave_a_diagnosis_standing(labelled):
 
 def test_the_history_weighs_the_denials_up_to_each_note(labelled):
     mentions = [NO] * 24 + [YES, NO, YES, YES]
-    [scorer] = scorers(record(mentions), labelled.model, history=True)
-    assert scorer.scores[:, 0].tolist() == [label(labelled.model, mentions[: n + 1])["score"] for n in range(28)]
-    assert labelled.model.is_case(scorer.scores)[:, 0].tolist() == [False] * 27 + [True]
+    scores = scores_so_far(record(mentions), labelled.model)
+    assert scores.tolist() == [label(labelled.model, mentions[: n + 1])["score"] for n in range(28)]
+    assert labelled.model.is_case(scores).tolist() == [False] * 27 + [True]
 
 
 @pytest.mark.parametrize(

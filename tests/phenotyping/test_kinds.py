@@ -8,14 +8,14 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 from sklearn.metrics import f1_score
 
 from phenospark.arrays import strings
 from phenospark.config import CalibratedSettings
-from phenospark.phenotyping.bags import Bags
 from phenospark.phenotyping.evidence import evidence_of
 from tests.helpers import records_of
-from tests.phenotyping.scenarios import SEED, TREATMENT, Labelled, Patients
+from tests.phenotyping.scenarios import SEED, TREATMENT, Labelled, Patients, history_of
 
 DRUG = {"drug": TREATMENT}
 
@@ -151,7 +151,11 @@ def test_each_kinds_days_are_counted_as_the_record_stood(given_rows):
     names = ["patient_id", "day", "cui", "source_kind"]
     rows = [dict(zip(names, row, strict=True)) | {"negated": no} for row, no in given_rows]
     records = records_of([row | {"note_date": date(2024, 1, row["day"])} for row in rows])
-    noted, coded = (one.toarray() for one in Bags(records, strings("AB"), history=True).evidence_by_kind)
+    history = history_of(records, strings("AB"))
+    noted, coded = (
+        np.vstack([history.weighted_densely(days, sparse.csr_array(one[:, None])) for one in np.eye(2)]).T
+        for days in history.evidence_by_kind
+    )
     for n, note in enumerate(records.notes.to_pylist()):
         so_far = [
             row for row in rows if row["patient_id"] == note["patient_id"] and row["day"] <= note["note_date"].day

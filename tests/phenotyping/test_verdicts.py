@@ -19,6 +19,7 @@ from phenospark.phenotyping.verdicts import seen
 from phenospark.tables.counts import named_patients, tally_counts, total
 from phenospark.tables.reviews import REVIEWED
 from tests.helpers import records_of
+from tests.phenotyping.scenarios import scores_so_far
 
 
 def gout():
@@ -101,8 +102,7 @@ def test_an_old_no_does_not_outlast_a_diagnosis_that_is_already_in_the_record():
     ],
 )
 def test_the_day_that_a_reviewed_patient_first_qualifies(then, verdict, now, expected):
-    [scorer] = scorers(record(now), reviewed(then, verdict), history=True)
-    assert np.array_equal(scorer.scores[1:, 0] > 0, expected)
+    assert np.array_equal(scores_so_far(record(now), reviewed(then, verdict))[1:] > 0, expected)
 
 
 def test_a_saved_model_holds_no_verdict():

@@ -15,6 +15,7 @@ from phenospark.phenotyping.bags import Bags, damped, present
 from phenospark.phenotyping.calibration import Fit, calibrate, held_back
 from phenospark.phenotyping.graph import Node, PhenotypeGraph
 from phenospark.phenotyping.kinds import Kinds, calibrate_kinds
+from phenospark.phenotyping.lookups import true_cells
 from phenospark.phenotyping.methods.method import Method
 from phenospark.phenotyping.model import TREATMENT_ROLES, Model
 from phenospark.phenotyping.naming import DILUTED_ABOVE, FEW_USES, Knowledge
@@ -28,6 +29,7 @@ from phenospark.tables.inputs import CODE, KINDS
 
 OTHER_DISEASE = "other_disease"
 MIN_WEIGHT = 0.005
+LENGTH_TERM = ("length_low", "length_high", "length_weight", "intercept")
 KIND_WEIGHTS = ("noted_weight", "coded_weight")
 Uses = dict[str, list[str] | None]  # per treatment, what else it treats; None if that is much
 Job = tuple[int, PhenotypeGraph, Uses]
@@ -51,12 +53,14 @@ class Calibrated(Method):
 
     def starting_point(self, bags: Bags, model: Model) -> np.ndarray:
         """The anchors are left out of the record's length, so that naming the disease can never lower a score."""
-        length = np.repeat(np.log1p(bags.distinct_concepts)[:, None], len(model.names), axis=1)
-        named = (present(self.affirming_notes(bags, model)) @ model.anchors).tocoo()
-        length[named.row, named.col] = np.log1p(bags.distinct_concepts[named.row] - named.data)
-        length.clip(model.column("length_low"), model.column("length_high"), out=length)
-        length *= model.column("length_weight")
-        length += model.column("intercept")
+        low, high, weight, intercept = (bags.along_phenotypes(model.column(name)) for name in LENGTH_TERM)
+        named = bags.weighted(present(self.affirming_notes(bags, model)), model.anchors).tocoo()
+        distinct = np.broadcast_to(bags.along_rows(bags.distinct_concepts), named.shape)
+        length = np.broadcast_to(bags.along_rows(np.log1p(bags.distinct_concepts)), named.shape).copy()
+        length[named.coords] = np.log1p(distinct[named.coords] - named.data)
+        length.clip(low, high, out=length)
+        length *= weight
+        length += intercept
         return length
 
     def source_terms(self, bags: Bags, model: Model) -> list[tuple[sparse.csr_array, sparse.csr_array]]:
@@ -73,14 +77,15 @@ class Calibrated(Method):
 
         A name that follows many denials needs support.
         """
-        notes, infers, cutoff = bags.evidence.notes, model.phenotypes["inference"].is_valid(), model.column("cutoff")
-        doubted = bags.evidence.contested @ model.anchors
-        free = present(notes) @ (model.anchors + model.specific.multiply(flags(infers))) - doubted
-        if doubted.nnz:
-            free += doubted.multiply(notes @ (model.specific + model.treatments))
-        held = scores > np.where(np.isnan(model.column("possible_cutoff")), np.inf, cutoff - 1)
+        notes, infers = bags.evidence.notes, flags(model.phenotypes["inference"].is_valid())
+        cutoff, possible = (bags.along_phenotypes(model.column(name)) for name in ("cutoff", "possible_cutoff"))
+        free = bags.weighted(present(notes), model.anchors + model.specific.multiply(infers))
+        if bags.evidence.contested.nnz:
+            doubted = bags.weighted(bags.evidence.contested, model.anchors)
+            free += doubted.multiply(bags.weighted(notes, model.specific + model.treatments)) - doubted
+        held = scores > np.where(np.isnan(possible), np.inf, cutoff - 1)
         held[free.nonzero()] = False
-        cells = np.divmod(np.flatnonzero(held), held.shape[1])  # several times faster than nonzero
+        cells = true_cells(held)
         return sparse.coo_array((held_back(scores[cells], cutoff[cells[1]]) - scores[cells], cells), scores.shape)
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 from functools import partial
 
 import numpy as np
-from scipy import optimize
+import scipy
 from scipy.special import expit, logit
 
 from phenospark.phenotyping.bags import Bags
@@ -27,7 +27,8 @@ class Map(Method):
         return parallel_map(training.corpus.spark, partial(_fitted, sample), list(enumerate(graphs)))
 
     def naming_term(self, bags: Bags, model: Model) -> np.ndarray:
-        return map_probability((bags.affirmed @ model.anchors).toarray(), bags.notes[:, None], model.parameters)
+        named = bags.weighted_densely(bags.affirmed, model.anchors)
+        return map_probability(named, bags.along_rows(bags.notes), bags.along_phenotypes(model.parameters))
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         return scores
@@ -94,6 +95,6 @@ def fit_map(named: np.ndarray, notes: np.ndarray, oversampling: float = 1.0) -> 
     def probability(shift: float) -> np.ndarray:
         return map_probability(patterns[:, 0], patterns[:, 1], np.r_[mixtures, shift])
 
-    shift = optimize.brentq(lambda shift: np.average(probability(shift), weights=counts) - prevalence, -50, 50)
+    shift = scipy.optimize.brentq(lambda shift: np.average(probability(shift), weights=counts) - prevalence, -50, 50)
     cutoff = np.quantile(probability(shift), 1 - prevalence, weights=counts, method="inverted_cdf")
     return np.r_[mixtures, shift], float(cutoff) * (1 - 1e-6)  # just under, so that patients who tie with it are in

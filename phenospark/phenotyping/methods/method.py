@@ -14,7 +14,8 @@ from phenospark.phenotyping.training import Training
 class Method(ABC):
     """A score is a starting point, plus the activation that reaches the seeds, plus any naming term.
 
-    The arrays have a row per row of the bags, and a column per phenotype.
+    Its parts have the shape of the bags' scores. A method gets that from `Bags.weighted`, `along_rows` and
+    `along_phenotypes`, so that the same lines score whole records and a `History`.
     """
 
     settings_section = "calibrated"
@@ -40,7 +41,8 @@ class Method(ABC):
 
     def starting_point(self, bags: Bags, model: Model) -> np.ndarray:
         """The score without any evidence."""
-        return model.column("intercept") + np.outer(np.log1p(bags.notes), model.column("length_weight"))
+        intercept, weight = (bags.along_phenotypes(model.column(name)) for name in ("intercept", "length_weight"))
+        return intercept + bags.along_rows(np.log1p(bags.notes)) * weight
 
     def naming_term(self, bags: Bags, model: Model) -> np.ndarray | None:
         """A part of the score that is no linear function of the seeds' and subtypes' mentions."""

@@ -34,7 +34,8 @@ class PheNorm(Method):
         return with_data(bags.affirmed, np.log1p(bags.affirmed.data))
 
     def naming_term(self, bags: Bags, model: Model) -> np.ndarray:
-        return model.parameters[0] * np.log1p((bags.affirmed @ model.anchors).toarray())
+        named = bags.weighted_densely(bags.affirmed, model.anchors)
+        return bags.along_phenotypes(model.parameters[0]) * np.log1p(named)
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         return expit(scores)

@@ -1,0 +1,160 @@
+"""Records as they stood after each note, for chosen pairs of a patient and a phenotype.
+
+A concept's totals change only at the notes that mention it. So they are kept only there, and a score is the running sum
+of their weighted changes. The work grows with the pairs' own evidence, and not with the number of phenotypes.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from phenospark.arrays import changes, ranges
+from phenospark.phenotyping.bags import Bags, Cells
+from phenospark.phenotyping.lookups import Matches, entries_at, matches
+
+
+class Timelines(NamedTuple):
+    """A timeline has the notes at which one concept's totals may change for one patient."""
+
+    starts: np.ndarray  # each timeline's first entry, and then their number
+    note: np.ndarray
+    concept: np.ndarray
+    matches: Matches  # each pair's timelines, as `own`
+
+
+@dataclass(frozen=True)
+class History(Bags):
+    """A row is a note, and holds the record up to and including it, but only for the concepts that change there.
+
+    The scores are a single row, with a column for each pair and each of its patient's notes.
+    """
+
+    whole: Bags
+    graphs: sparse.csr_array  # phenotypes by concepts
+    patient: np.ndarray  # of each pair, in order
+    phenotype: np.ndarray
+
+    @classmethod
+    def of(cls, bags: Bags, graphs: sparse.csr_array, patient: np.ndarray, phenotype: np.ndarray) -> "History":
+        return cls(bags.records, bags.vocabulary, bags, graphs, patient, phenotype)
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """Per pair, its number of scores."""
+        return np.diff(self.records.patient_starts)[self.patient]
+
+    @cached_property
+    def first_scores(self) -> np.ndarray:
+        return np.cumsum(self.sizes) - self.sizes
+
+    @cached_property
+    def score_note(self) -> np.ndarray:
+        return ranges(self.records.patient_starts[self.patient], self.sizes)
+
+    @cached_property
+    def _timelines(self) -> Timelines:
+        records, kept, width = self.records, self.whole.kept, len(self.vocabulary)
+        count = len(records.notes)
+        note = np.repeat(np.arange(count), np.diff(kept.indptr))
+        cell = records.note_patient.take(note) * width + kept.indices
+        # Every concept's totals by kind also change at the note that gives a record its second kind.
+        if self.mixed.any():
+            turns = np.minimum(records.patient_starts[:-1] + self.whole.summed(~self.mixed), self.whole.last_notes)
+            note, cell = np.r_[note, turns[cell // width]], np.r_[cell, cell]
+        bits = count.bit_length()
+        keys = np.sort(cell << bits | note)
+        keys = keys[changes(keys)]
+        firsts = np.flatnonzero(changes(keys >> bits))
+        patient, concept = np.divmod(keys[firsts] >> bits, width)
+        rows = np.searchsorted(patient, np.arange(len(records.patients) + 1))
+        mentioned = sparse.csr_array((firsts, concept, rows), (len(records.patients), width))
+
+        found = matches(mentioned, self.graphs, self.patient, self.phenotype)
+        used = np.zeros(len(firsts), bool)
+        used[found.own] = True
+        lengths = np.diff(firsts, append=len(keys))[used]
+        note = keys[ranges(firsts[used], lengths)] & ((1 << bits) - 1)
+        found = found._replace(own=(np.cumsum(used) - 1).take(found.own))
+        return Timelines(np.r_[0, np.cumsum(lengths)], note, concept[used].repeat(lengths), found)
+
+    @cached_property
+    def _entries(self) -> sparse.csr_array:
+        """Notes by concepts: the entry of the timelines."""
+        lines, shape = self._timelines, (len(self.records.notes), len(self.vocabulary))
+        return sparse.csr_array((np.arange(len(lines.note)), (lines.note, lines.concept)), shape)
+
+    def _on_timelines(self, matrix: sparse.csr_array) -> np.ndarray:
+        return entries_at(matrix, self._timelines.note, self._timelines.concept)
+
+    def by_note(self, weights: np.ndarray) -> sparse.csr_array:
+        return self.whole.by_note(weights)
+
+    @cached_property
+    def new_concepts(self) -> np.ndarray:
+        return self.whole.new_concepts
+
+    @property
+    def row_patient(self) -> np.ndarray:
+        return self.records.note_patient
+
+    @property
+    def last_notes(self) -> np.ndarray:
+        return np.arange(len(self.records.notes))
+
+    def total(self, by_note: sparse.csr_array) -> sparse.csr_array:
+        running = _running_sums(self._on_timelines(by_note), self._timelines.starts[:-1])
+        totals = self._entries.copy()
+        totals.data = running.take(totals.data)
+        totals.eliminate_zeros()
+        return totals
+
+    def summed(self, per_note: np.ndarray) -> np.ndarray:
+        return _running_sums(per_note, self.records.patient_starts[:-1])
+
+    def weighted(self, totals: sparse.csr_array, weights: sparse.csr_array) -> sparse.csr_array:
+        [sums] = self.weighted_densely(totals, weights)
+        columns = np.flatnonzero(sums != 0)
+        return sparse.csr_array((sums.take(columns), columns, [0, len(columns)]), (1, len(sums)))
+
+    def weighted_densely(self, totals: sparse.csr_array, weights: sparse.csr_array) -> np.ndarray:
+        lines, found, nodes = self._timelines, self._timelines.matches, self.graphs.tocoo()
+        values, firsts = self._on_timelines(totals), lines.starts[:-1]
+        steps = np.diff(values, prepend=0)
+        steps[firsts] = values[firsts]
+        by_note = sparse.csr_array((steps, lines.note, lines.starts), (len(firsts), len(self.records.notes)))
+        own_weights = entries_at(weights, nodes.col, nodes.row).take(found.node)
+        by_pair = sparse.csr_array((own_weights, found.own, found.starts), (len(self.patient), len(firsts)), copy=True)
+        by_pair.eliminate_zeros()
+        moves = by_pair @ by_note
+
+        offsets, added = self.first_scores - self.records.patient_starts[self.patient], np.zeros(len(self.score_note))
+        added[moves.indices + offsets.repeat(np.diff(moves.indptr))] = moves.data
+        return _running_sums(added, self.first_scores)[None]
+
+    def notes_affirming_any(self, sets: sparse.csr_array) -> np.ndarray:
+        affirms = entries_at(self.affirmed_by_note @ sets, self.score_note, self.phenotype.repeat(self.sizes)) > 0
+        return _running_sums(affirms.astype(float), self.first_scores)[None]
+
+    def along_rows(self, per_row: np.ndarray) -> np.ndarray:
+        return per_row.take(self.score_note)[None]
+
+    def along_phenotypes(self, per_phenotype: np.ndarray) -> np.ndarray:
+        return per_phenotype[..., self.phenotype].repeat(self.sizes, axis=-1)
+
+    def only(self, patients: np.ndarray, phenotype: int) -> tuple[Bags, Cells]:
+        pairs = np.flatnonzero(patients[self.patient] & (self.phenotype == phenotype))
+        bags, _ = self.whole.only(np.isin(self.whole.row_patient, self.patient[pairs]), phenotype)
+        history = History.of(bags, self.graphs[[phenotype]], np.arange(len(pairs)), np.zeros(len(pairs), int))
+        columns = ranges(self.first_scores[pairs], self.sizes[pairs])
+        return history, (np.zeros(len(columns), int), columns)
+
+
+def _running_sums(values: np.ndarray, firsts: np.ndarray) -> np.ndarray:
+    """They start again at each of `firsts`, and are exactly 0 until a value is not."""
+    sums = np.cumsum(values)
+    before = np.where(firsts > 0, sums[firsts - 1], 0)
+    sums -= before.repeat(np.diff(firsts, append=len(values)))
+    return sums
