@@ -19,11 +19,7 @@ from phenospark.pipeline.runs import publishing, status
 from phenospark.pipeline.runs.omop import cohort_ids, undated_members
 from phenospark.pipeline.runs.opt_outs import list_digest, remember_opt_out
 from phenospark.pipeline.runs.run import Run, new_run
-from phenospark.pipeline.runs.stages import (
-    EMPTY,
-    Feed,
-    open_feed,
-)
+from phenospark.pipeline.runs.stages import EMPTY, Feed, open_feed
 from phenospark.pipeline.runs.stored import Stored
 from phenospark.pipeline.summary import remarks
 from phenospark.tables.cohorts import TALLIES

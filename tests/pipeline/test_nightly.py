@@ -11,6 +11,7 @@ import pytest
 import phenospark
 from phenospark.pipeline import nightly
 from phenospark.pipeline.cohorts import new_files
+from phenospark.store import parquet
 from tests.helpers import config, exported, keyed, manifest, ok, refused, run, traces, write_csv
 from tests.pipeline.nights import FIRST, Consumer, Source, check_against_a_full_relabel, members
 
@@ -38,7 +39,10 @@ def test_random_nights_equal_a_full_relabel_and_a_consumer_can_catch_up(spark, t
             elif night % 5 == 0:
                 source.put(other, source.files[other][::2])
         seeds += ["d1=S0000011"] * (night == nights // 2 - 1)
-        ok(*source.job(day, "--publish", out, "--accept", seeds=seeds))  # so much is amended that checks would fail
+        with monkeypatch.context() as patch:
+            if night % 3 == 1:  # through Spark's reader, as from a store that is not local
+                patch.setattr(parquet, "local_files", lambda *_: [])
+            ok(*source.job(day, "--publish", out, "--accept", seeds=seeds))  # checks would fail: so much is amended
 
         before, cohort = cohort, check_against_a_full_relabel(source, day)
         changes = exported(source.store, "changes")

@@ -1,6 +1,6 @@
 """Tonight's `scores`, `cohort`, `changes` and `tallies`, from the last night's and the notes that changed."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from datetime import date
 from functools import partial
 
@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from pyspark.sql import DataFrame, Observation
 from pyspark.sql import functions as F
 
-from phenospark.arrays import per_value, sum_by, whole
+from phenospark.arrays import sum_by, whole
 from phenospark.mentions.codes import Codebook
 from phenospark.mentions.versions import Settler, by_patient, counts_by
 from phenospark.phenotyping import nights
@@ -17,15 +17,13 @@ from phenospark.phenotyping.feeds import PREFIX, Meter
 from phenospark.phenotyping.model import Model
 from phenospark.phenotyping.nights import LABELLED, RESCORED, Rescorer, Results
 from phenospark.pipeline.cohorts.new_files import Arrivals
+from phenospark.pipeline.runs.patient_filter import PatientFilter
 from phenospark.pipeline.runs.run import Run
 from phenospark.pipeline.runs.stages import alias_map
 from phenospark.pipeline.runs.stored import Stored
-from phenospark.readers.local_parquet import Scan
 from phenospark.spark.kernels import (
     Outputs,
-    Tables,
     map_many,
-    map_tables,
     sized_for,
     small_frame,
     summed,
@@ -72,35 +70,22 @@ def _rescore_everyone(
             return tallies_with_moves(run, [new["tallies"]])
 
 
-def _rescore_some(run: Run, model: Model, last: Stored, arrivals: Arrivals, patients: pa.Array) -> pa.Table:
+def _rescore_some(run: Run, model: Model, last: Stored, arrivals: Arrivals, affected: pa.Array) -> pa.Table:
     """The other patients' rows are copied. Gives what is to be added to the last night's tallies."""
-    share = min(1, len(patients) / max(1, last.section.tables[SCORES.name].rows))
-    listed = small_frame(run.spark, patient_id=patients)
-
-    def feeding(scan: Scan, kernel: Callable, others: bool = False) -> tuple[DataFrame, Callable]:
-        """As `Scan.feeding`, with the rows of these patients only, or only of the others."""
-        if not scan.files:
-            return scan.frame.join(listed, "patient_id", "left_anti" if others else "left_semi"), kernel
-        return scan.feeding(lambda tables: kernel(_of_patients(tables, patients, others)))
-
-    notes, scores = map_tables(*feeding(run.scan(NOTE_VERSIONS), iter), NOTE_VERSIONS.schema), last.scan(SCORES)
+    share = min(1, len(affected) / max(1, last.section.tables[SCORES.name].rows))
+    patients = PatientFilter(affected, small_frame(run.spark, patient_id=affected))
+    notes, scores = patients.rows(run.scan(NOTE_VERSIONS), NOTE_VERSIONS), last.scan(SCORES)
     with (
-        sized_for(run.spark, len(patients)),
+        sized_for(run.spark, len(affected)),
         _rescored(run, model, last, arrivals, notes, share * run.facts(REJECTS)["all_rows"]) as new,
-        map_many(*feeding(scores, partial(nights.taken_back, model)), LABELLED) as old,
+        map_many(*patients.feeding(scores, partial(nights.taken_back, model)), LABELLED) as old,
     ):
-        run.keep(SCORES, union([map_tables(*feeding(scores, iter, others=True), SCORES.schema), new["scores"]]))
-        keep_cohort(run, union([last.frame(COHORT).join(listed, "patient_id", "left_anti"), new["cohort"]]))
-        before, after = (Results(model, rows["scores"], rows["cohort"]) for rows in (old, new))
+        others = replace(patients, inverted=True)
+        run.keep(SCORES, union([others.rows(scores, SCORES), new["scores"]]))
+        keep_cohort(run, union([others.joined(last.frame(COHORT)), new["cohort"]]))
+        before, after = Results(model, old["scores"], old["cohort"]), Results(model, new["scores"], new["cohort"])
         run.keep(CHANGES, nights.changes(before, after, {}, "new notes", new["revised"]))
         return tallies_with_moves(run, [new["tallies"], old["tallies"]])
-
-
-def _of_patients(tables: Tables, patients: pa.Array, others: bool) -> Tables:
-    listed = set(patients.to_pylist())  # hashed once: Arrow's `is_in` would do it again for every batch
-    for rows in tables:
-        is_listed = per_value(rows["patient_id"], listed.__contains__, pa.bool_())
-        yield rows.filter(pc.invert(is_listed) if others else is_listed)
 
 
 def _affected(run: Run, last: Stored, arrivals: Arrivals) -> pa.Array | None:
