@@ -9,7 +9,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from phenospark.arrays import positions, whole
-from phenospark.spark.graphs import graph_frame, weighted_walks
+from phenospark.spark.graphs import graph_frame
 from phenospark.spark.kernels import to_arrow, to_spark
 
 if TYPE_CHECKING:
@@ -41,10 +41,18 @@ def spread(graph: "GraphFrame", state: DataFrame, steps: int) -> DataFrame:
 
 
 def influences(spark: SparkSession, nodes: pa.Table, edges: pa.Table, steps: int) -> np.ndarray:
-    """Per node, what a unit of its starting activation adds to the seeds': the same spreading, run backward."""
+    """Per node, what a unit of its starting activation adds to the seeds': the same spreading, run backward.
+
+    Each step is a motif, so that all of them are one query. Pregel would run several jobs for each.
+    """
     graph = phenotype_graphs(
         spark, nodes.select(["phenotype", "cui", "role"]), edges.select(["phenotype", "src", "dst", "weight", "kept"])
     )
-    reached = to_arrow(weighted_walks(graph, F.col("role") == "seed", steps)).sort_by("id")
+    state = graph.vertices.where("role = 'seed'").selectExpr("id", "1.0D as total")
+    for _ in range(steps):
+        links = graph_frame(state, graph.edges).find("()-[link]->(near)")
+        state = links.groupBy(F.col("link.src").alias("id")).agg(F.expr("sum(link.weight * near.total) as total"))
+    reached, totals = to_arrow(state), np.zeros(len(nodes))
+    totals[reached["id"].to_numpy()] = reached["total"].to_numpy()
     # Rounded, since the order of a distributed sum is not fixed.
-    return (reached["total"].to_numpy() * nodes["start_weight"].to_numpy()).round(12) + 0.0
+    return (totals * nodes["start_weight"].to_numpy()).round(12) + 0.0

@@ -13,6 +13,7 @@ from phenospark.arrays import from_lists, lottery, positions, strings, to_lists
 from phenospark.mentions.records import Records
 from phenospark.phenotyping.bags import Bags, damped
 from phenospark.phenotyping.graph import PhenotypeGraph
+from phenospark.phenotyping.lookups import matches
 from phenospark.phenotyping.training import Training
 from phenospark.spark.kernels import to_arrow
 from phenospark.tables import schema_of
@@ -52,6 +53,13 @@ class Rows(NamedTuple):
 
     def take(self, rows: np.ndarray | slice) -> "Rows":
         return Rows(*(column[rows] for column in self))
+
+    def for_phenotypes(self, rows: np.ndarray, phenotype: np.ndarray, wanted: sparse.csr_array) -> "Rows":
+        """These rows, which are in order, each with only the columns that its phenotype wants."""
+        starts, own, _ = matches(self.counts, wanted, rows, phenotype)
+        entries = self.counts.data.take(own), self.counts.indices.take(own), starts
+        counts = sparse.csr_array(entries, (len(rows), wanted.shape[1]))
+        return Rows(counts, phenotype, self.ticket[rows], self.concepts[rows], self.notes[rows], self.mixed[rows])
 
 
 class Cases(NamedTuple):
@@ -119,17 +127,17 @@ def draw_sample(
     named_rate = np.clip(settings.sample_cases / np.maximum(named, 1), random_rate, 1.0)
 
     def drawn(records: Records) -> Iterator[pa.Table]:
-        records = records.of_patients(lottery(records.patients, salt) < named_rate.max())
-        if not len(records.notes):
+        tickets = lottery(records.patients, salt)
+        eligible = tickets < named_rate.max()
+        if not eligible.any():
             return
-        bags, ticket = Bags(records, vocabulary), lottery(records.patients, salt)
-        rows = Rows.of_bags(bags, counts := count(bags), ticket, by_kind)
+        bags, ticket = Bags(records.of_patients(eligible), vocabulary), tickets[eligible]
+        counts = count(bags)
+        rows = Rows.of_bags(bags, counts, ticket, by_kind)
         yield rows.take(np.flatnonzero(ticket < random_rate)).table()
         patient, phenotype = (counts @ anchors).nonzero()
         chosen = (ticket[patient] >= random_rate) & (ticket[patient] < named_rate[phenotype])
-        extra = rows.take(patient[chosen])
-        own_columns = sparse.csr_array(extra.counts.multiply(wanted[phenotype[chosen]]))
-        yield extra._replace(counts=own_columns, phenotype=phenotype[chosen]).table()
+        yield rows.for_phenotypes(patient[chosen], phenotype[chosen], wanted).table()
 
     table = to_arrow(training.corpus.without_note_details().map(drawn, DRAWN))
     table = table.sort_by([("phenotype", "ascending"), ("ticket", "ascending")])

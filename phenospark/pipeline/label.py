@@ -4,6 +4,9 @@ from dataclasses import asdict
 from datetime import date
 from typing import Any
 
+import pyarrow as pa
+
+from phenospark.arrays import sum_by
 from phenospark.config import Settings
 from phenospark.phenotyping.cohorts import cohort_rows, tallies_of
 from phenospark.phenotyping.labelling import scored
@@ -59,9 +62,12 @@ def _fit_and_score(run: Run, data: Data) -> None:
     model = model.without_edges()
 
     def kernel(tables: Tables) -> Named:
+        tallies = TALLIES.empty()
         for rows in filter(len, tables):
-            yield "cohort", (cohort := cohort_rows(rows, model))
-            yield "tallies", tallies_of(rows, cohort, model)
+            cohort = cohort_rows(rows, model)
+            tallies = sum_by(pa.concat_tables([tallies, tallies_of(rows, cohort, model)]), TALLIES.names[:3])
+            yield "cohort", cohort
+        yield "tallies", tallies
 
     with map_many(*run.scan(SCORES).feeding(kernel), {"cohort": COHORT.schema, "tallies": TALLIES.schema}) as found:
         keep_cohort(run, found["cohort"])
