@@ -19,13 +19,13 @@ from docs.generate import fill, markdown
 from phenospark.arrays import matrix_from_lists, positions, strings
 from phenospark.evaluation.comparison import Predictions, compare
 from phenospark.evaluation.metrics import MEAN
-from phenospark.phenotyping import naming
-from phenospark.phenotyping.bags import Bags, present
-from phenospark.phenotyping.cohorts import cohort_rows, tallies_of
-from phenospark.phenotyping.labelling import score_rows
+from phenospark.phenotyping.calibration import naming
+from phenospark.phenotyping.cohorts.rows import cohort_rows, tallies_of
+from phenospark.phenotyping.cohorts.status import Status
+from phenospark.phenotyping.counts.bags import Bags, present
 from phenospark.phenotyping.methods import METHODS
 from phenospark.phenotyping.model import Model
-from phenospark.phenotyping.status import Status
+from phenospark.phenotyping.scoring.labelling import score_rows
 from phenospark.tables.counts import prevalence, tally_counts
 
 HEADLINE = ["auroc", "auprc", "f1"]

@@ -4,7 +4,7 @@ import sys
 import time
 
 from phenospark.mentions.records import Corpus
-from phenospark.phenotyping.labelling import by_influence, by_spreading, starting_activation
+from phenospark.phenotyping.scoring.labelling import by_influence, by_spreading, starting_activation
 from phenospark.pipeline.runs.stored import Stored
 from phenospark.readers.local_parquet import Scan
 from phenospark.store import parquet

@@ -23,14 +23,14 @@ from benchmarks import cohort_data
 from docs.generate import fill, markdown
 from phenospark.arrays import lottery, positions, strings
 from phenospark.mentions.records import Records
-from phenospark.phenotyping.bags import Bags, present
-from phenospark.phenotyping.cohorts import cohort_rows, score_bins, tallies_of
-from phenospark.phenotyping.labelling import score_rows
+from phenospark.phenotyping.cohorts.rows import cohort_rows, score_bins, tallies_of
+from phenospark.phenotyping.counts.bags import Bags, present
 from phenospark.phenotyping.model import Model
-from phenospark.phenotyping.panel import panel_rows
-from phenospark.phenotyping.refitting import refitted
-from phenospark.phenotyping.scoring import Scorer
-from phenospark.phenotyping.verdicts import seen
+from phenospark.phenotyping.refitting.panel import panel_rows
+from phenospark.phenotyping.refitting.refit import refitted
+from phenospark.phenotyping.scoring.labelling import score_rows
+from phenospark.phenotyping.scoring.scorer import Scorer
+from phenospark.phenotyping.scoring.verdicts import seen
 from phenospark.review import sampling
 from phenospark.review.ledger import Ledger, chart_of
 from phenospark.tables.counts import prevalence, tally_counts

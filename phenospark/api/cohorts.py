@@ -16,12 +16,12 @@ from phenospark.mentions.records import Corpus
 from phenospark.mentions.standard import mappings_to
 from phenospark.mentions.vocabulary import tests_of
 from phenospark.phenotyping.activation import phenotype_graphs
-from phenospark.phenotyping.cohorts import cohort_rows, label_rows
-from phenospark.phenotyping.evidence import evidence_of
-from phenospark.phenotyping.labelling import activations, score_rows, starting_activation
+from phenospark.phenotyping.cohorts.rows import cohort_rows, label_rows
+from phenospark.phenotyping.cohorts.status import Status
+from phenospark.phenotyping.cohorts.studies import attrition, study_tallies
 from phenospark.phenotyping.model import Model
-from phenospark.phenotyping.status import Status
-from phenospark.phenotyping.studies import attrition, study_tallies
+from phenospark.phenotyping.scoring.evidence import evidence_of
+from phenospark.phenotyping.scoring.labelling import activations, score_rows, starting_activation
 from phenospark.pipeline.cohorts.models import fit_models, studied
 from phenospark.pipeline.cohorts.requested import check_request, requested
 from phenospark.pipeline.runs import stages

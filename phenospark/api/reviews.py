@@ -16,8 +16,8 @@ from phenospark.config.loading import make_settings
 from phenospark.config.phenotypes import AIMS, BALANCED, Aim
 from phenospark.errors import InputError
 from phenospark.mentions.records import Corpus, Records
-from phenospark.phenotyping.labelling import by_influence
 from phenospark.phenotyping.model import Model
+from phenospark.phenotyping.scoring.labelling import by_influence
 from phenospark.pipeline import review, sample
 from phenospark.pipeline.cohorts.ledger import stored_ledger, updated
 from phenospark.pipeline.evaluate import scored_against

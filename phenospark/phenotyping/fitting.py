@@ -5,7 +5,7 @@ import pyarrow as pa
 from phenospark.phenotyping.activation import influences
 from phenospark.phenotyping.methods import METHODS
 from phenospark.phenotyping.model import Model
-from phenospark.phenotyping.seeds import Lexicon
+from phenospark.phenotyping.seeds.lexicon import Lexicon
 from phenospark.phenotyping.training import Training
 from phenospark.tables.cohorts import PHENOTYPES
 from phenospark.tables.graphs import GRAPH_EDGES, GRAPH_NODES

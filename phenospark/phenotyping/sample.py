@@ -11,9 +11,9 @@ from scipy import sparse
 
 from phenospark.arrays import from_lists, lottery, positions, strings, to_lists
 from phenospark.mentions.records import Records
-from phenospark.phenotyping.bags import Bags, damped
+from phenospark.phenotyping.counts.bags import Bags, damped
+from phenospark.phenotyping.counts.lookups import matches
 from phenospark.phenotyping.graph import PhenotypeGraph
-from phenospark.phenotyping.lookups import matches
 from phenospark.phenotyping.training import Training
 from phenospark.spark.kernels import to_arrow
 from phenospark.tables import schema_of

@@ -16,7 +16,7 @@ from phenospark.config.associations import PHENOTYPE
 from phenospark.errors import InputError
 from phenospark.phenotyping import relations
 from phenospark.phenotyping.model import Model
-from phenospark.phenotyping.seeds import Lexicon
+from phenospark.phenotyping.seeds.lexicon import Lexicon
 from phenospark.readers.cells.joins import SAMPLE_IDS, is_thin, likely_cause
 from phenospark.readers.knowledge.formats import Knowledge
 from phenospark.spark.graphs import distances

@@ -13,9 +13,9 @@ from phenospark.errors import InputError
 from phenospark.evaluation import metrics
 from phenospark.evaluation.comparison import Gold, Predictions, compare, gold_patients
 from phenospark.mentions.records import Corpus
-from phenospark.phenotyping.labelling import by_influence
 from phenospark.phenotyping.methods import METHODS
 from phenospark.phenotyping.model import Model
+from phenospark.phenotyping.scoring.labelling import by_influence
 from phenospark.pipeline import summary
 from phenospark.pipeline.cohorts.ledger import stored_ledger
 from phenospark.pipeline.cohorts.models import label_free_models

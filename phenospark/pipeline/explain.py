@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 from phenospark.arrays import grouped, strings
 from phenospark.config import Settings
 from phenospark.errors import InputError
-from phenospark.phenotyping.cohorts import cohort_rows, excluded_rows, label_rows
-from phenospark.phenotyping.evidence import evidence_of
-from phenospark.phenotyping.labelling import score_rows
+from phenospark.phenotyping.cohorts.rows import cohort_rows, excluded_rows, label_rows
 from phenospark.phenotyping.model import Model
-from phenospark.phenotyping.origins import dated_sources
-from phenospark.phenotyping.scoring import scorers
+from phenospark.phenotyping.scoring.evidence import evidence_of
+from phenospark.phenotyping.scoring.labelling import score_rows
+from phenospark.phenotyping.scoring.origins import dated_sources
+from phenospark.phenotyping.scoring.scorer import scorers
 from phenospark.pipeline.runs.opt_outs import opt_out_for
 from phenospark.pipeline.runs.stored import Stored
 from phenospark.pipeline.summary import aligned

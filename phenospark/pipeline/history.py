@@ -6,7 +6,7 @@ from typing import Any
 
 from phenospark.config import Settings
 from phenospark.errors import InputError, RunError
-from phenospark.phenotyping.nights import changes
+from phenospark.phenotyping.nightly.nights import changes
 from phenospark.pipeline import trials
 from phenospark.pipeline.cohorts.rescoring import results_of
 from phenospark.pipeline.nightly import NIGHT

@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from phenospark.arrays import sum_by
 from phenospark.config import Settings
-from phenospark.phenotyping.cohorts import cohort_rows, tallies_of
-from phenospark.phenotyping.labelling import scored
+from phenospark.phenotyping.cohorts.rows import cohort_rows, tallies_of
 from phenospark.phenotyping.model import MODEL_TABLES, Model
+from phenospark.phenotyping.scoring.labelling import scored
 from phenospark.pipeline import summary
 from phenospark.pipeline.cohorts.ledger import ledger_key
 from phenospark.pipeline.cohorts.models import fit_models, keep_model, model_settings, studied

@@ -6,8 +6,8 @@ from typing import Any
 
 from phenospark.config import Settings
 from phenospark.errors import InputError
+from phenospark.phenotyping.cohorts.studies import definitions
 from phenospark.phenotyping.model import Model
-from phenospark.phenotyping.studies import definitions
 from phenospark.pipeline import label
 from phenospark.pipeline.checks.check import Check
 from phenospark.pipeline.checks.night import check_night

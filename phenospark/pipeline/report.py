@@ -11,8 +11,8 @@ from phenospark.arrays import strings
 from phenospark.associations import statistics
 from phenospark.config import Settings
 from phenospark.errors import InputError
+from phenospark.phenotyping.cohorts.studies import attrition
 from phenospark.phenotyping.methods import METHODS
-from phenospark.phenotyping.studies import attrition
 from phenospark.pipeline.cohorts.ledger import stored_ledger
 from phenospark.pipeline.runs.stored import Stored
 from phenospark.readers.knowledge.predicates import SYMMETRIC

@@ -12,7 +12,7 @@ from phenospark.config import Settings
 from phenospark.config.phenotypes import BALANCED, Aim
 from phenospark.errors import InputError
 from phenospark.phenotyping.model import Model
-from phenospark.phenotyping.verdicts import seen
+from phenospark.phenotyping.scoring.verdicts import seen
 from phenospark.pipeline import summary
 from phenospark.pipeline.cohorts.ledger import check_aims, ledger_of, outdated, publish_ledger, updated
 from phenospark.pipeline.cohorts.relabel import relabel

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from phenospark.phenotyping.model import Model
-from phenospark.phenotyping.refitting import MIN_CHARTS
+from phenospark.phenotyping.refitting.refit import MIN_CHARTS
 from phenospark.pipeline.summary import MAX_ROWS, aligned, printable
 from phenospark.report.findings import aim_words, interval_words
 from phenospark.review.agreement import agreement, rounds

@@ -13,11 +13,11 @@ from phenospark.arrays import grouped, lottery, matrix_from_lists, positions, st
 from phenospark.config import Settings
 from phenospark.errors import InputError
 from phenospark.mentions.records import Records
-from phenospark.phenotyping.cohorts import score_bins
-from phenospark.phenotyping.evidence import evidence_of
+from phenospark.phenotyping.cohorts.rows import score_bins
+from phenospark.phenotyping.cohorts.status import Status
 from phenospark.phenotyping.model import Model
-from phenospark.phenotyping.status import Status
-from phenospark.phenotyping.verdicts import seen
+from phenospark.phenotyping.scoring.evidence import evidence_of
+from phenospark.phenotyping.scoring.verdicts import seen
 from phenospark.pipeline.cohorts.ledger import ledger_of, publish_ledger
 from phenospark.pipeline.runs.run import Run, new_run
 from phenospark.pipeline.runs.stored import Labelled, Stored

@@ -6,8 +6,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from phenospark.phenotyping.cohorts.studies import attrition
 from phenospark.phenotyping.model import Model
-from phenospark.phenotyping.studies import attrition
 from phenospark.report.findings import aim_words, finding, prevalence_words, review_words
 from phenospark.store.manifest import Section
 from phenospark.store.paths import without_scheme

@@ -11,7 +11,7 @@ from phenospark.arrays import positions, strings
 from phenospark.config import Settings
 from phenospark.errors import InputError
 from phenospark.phenotyping.model import Model
-from phenospark.phenotyping.nights import MEMBER
+from phenospark.phenotyping.nightly.nights import MEMBER
 from phenospark.pipeline.cohorts.frozen import FROM_TRAINING, differing
 from phenospark.pipeline.cohorts.ledger import outdated, updated
 from phenospark.pipeline.cohorts.relabel import relabel

@@ -12,11 +12,11 @@ from scipy.special import expit
 
 import phenospark
 from phenospark.config import CalibratedSettings
-from phenospark.phenotyping.calibration import calibrate
-from phenospark.phenotyping.naming import Knowledge
+from phenospark.phenotyping.calibration.fit import calibrate
+from phenospark.phenotyping.calibration.naming import Knowledge
+from phenospark.phenotyping.calibration.signs import Patients
 from phenospark.phenotyping.relations import other_uses
-from phenospark.phenotyping.scoring import scorers
-from phenospark.phenotyping.signs import Patients
+from phenospark.phenotyping.scoring.scorer import scorers
 from phenospark.pipeline.runs.stored import Stored
 from phenospark.readers.knowledge.predicates import LITERATURE
 from phenospark.store.store import Store

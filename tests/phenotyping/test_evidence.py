@@ -7,10 +7,10 @@ import pyarrow as pa
 import pytest
 from scipy.special import expit
 
-from phenospark.phenotyping.cohorts import excluded_rows, label_rows
-from phenospark.phenotyping.evidence import HELD_BACK, evidence_of
-from phenospark.phenotyping.labelling import score_rows
+from phenospark.phenotyping.cohorts.rows import excluded_rows, label_rows
 from phenospark.phenotyping.model import Model
+from phenospark.phenotyping.scoring.evidence import HELD_BACK, evidence_of
+from phenospark.phenotyping.scoring.labelling import score_rows
 from phenospark.report.findings import finding, prevalence_words
 from phenospark.tables.cohorts import PHENOTYPES
 from tests.helpers import records_of

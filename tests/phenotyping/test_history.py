@@ -10,14 +10,15 @@ import pytest
 from benchmarks.cohort_data import tree_model
 from phenospark.arrays import with_columns
 from phenospark.mentions.records import Records
-from phenospark.phenotyping import details, lookups
-from phenospark.phenotyping.cohorts import cohort_rows
+from phenospark.phenotyping.cohorts.rows import cohort_rows
+from phenospark.phenotyping.counts import lookups
+from phenospark.phenotyping.counts.history import History
 from phenospark.phenotyping.graph import Node, PhenotypeGraph
-from phenospark.phenotyping.history import History
-from phenospark.phenotyping.labelling import score_rows
 from phenospark.phenotyping.methods import METHODS
 from phenospark.phenotyping.relations import Target
-from phenospark.phenotyping.scoring import Scorer, scorers
+from phenospark.phenotyping.scoring import details
+from phenospark.phenotyping.scoring.labelling import score_rows
+from phenospark.phenotyping.scoring.scorer import Scorer, scorers
 from tests.helpers import records_of
 
 DISEASES, OTHERS = ["gout", "asthma", "anaemia"], ["drug", "ache", "unrelated", "also unrelated"]

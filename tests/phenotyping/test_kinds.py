@@ -13,7 +13,7 @@ from sklearn.metrics import f1_score
 
 from phenospark.arrays import strings
 from phenospark.config import CalibratedSettings
-from phenospark.phenotyping.evidence import evidence_of
+from phenospark.phenotyping.scoring.evidence import evidence_of
 from tests.helpers import records_of
 from tests.phenotyping.scenarios import SEED, TREATMENT, Labelled, Patients, history_of
 

@@ -9,11 +9,11 @@ import pytest
 
 from benchmarks.review import RATES, Review, Study, f1
 from phenospark.arrays import strings, with_columns
-from phenospark.phenotyping import panel
-from phenospark.phenotyping.evidence import evidence_of
 from phenospark.phenotyping.graph import Node
 from phenospark.phenotyping.model import Model
-from phenospark.phenotyping.refitting import label_free, refitted
+from phenospark.phenotyping.refitting import panel
+from phenospark.phenotyping.refitting.refit import label_free, refitted
+from phenospark.phenotyping.scoring.evidence import evidence_of
 from phenospark.review.estimates import charts_wanted
 from phenospark.tables.reviews import REVIEWED
 from tests.phenotyping.scenarios import SEED, SUBTYPE, TREATMENT, Labelled, Patients

@@ -10,11 +10,11 @@ import pytest
 from phenospark.config import ControlSettings
 from phenospark.config.loading import make_settings
 from phenospark.errors import InputError
-from phenospark.phenotyping.cohorts import cohort_rows, tallies_of
-from phenospark.phenotyping.labelling import score_rows
+from phenospark.phenotyping.cohorts.phewas import Phenome
+from phenospark.phenotyping.cohorts.rows import cohort_rows, tallies_of
+from phenospark.phenotyping.cohorts.studies import attrition, with_studies
 from phenospark.phenotyping.model import Model
-from phenospark.phenotyping.phewas import Phenome
-from phenospark.phenotyping.studies import attrition, with_studies
+from phenospark.phenotyping.scoring.labelling import score_rows
 from phenospark.tables.cohorts import PHENOTYPES
 from phenospark.tables.graphs import GRAPH_EDGES, GRAPH_NODES
 from tests.helpers import keyed, records_of

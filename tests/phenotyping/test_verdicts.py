@@ -8,14 +8,14 @@ import pyarrow as pa
 import pytest
 
 from benchmarks.cohort_data import tree_model
-from phenospark.phenotyping.cohorts import cohort_rows, label_rows, tallies_of
-from phenospark.phenotyping.evidence import evidence_of
+from phenospark.phenotyping.cohorts.rows import cohort_rows, label_rows, tallies_of
 from phenospark.phenotyping.graph import Node, PhenotypeGraph
-from phenospark.phenotyping.labelling import score_rows
 from phenospark.phenotyping.model import Model
 from phenospark.phenotyping.relations import Target
-from phenospark.phenotyping.scoring import scorers
-from phenospark.phenotyping.verdicts import seen
+from phenospark.phenotyping.scoring.evidence import evidence_of
+from phenospark.phenotyping.scoring.labelling import score_rows
+from phenospark.phenotyping.scoring.scorer import scorers
+from phenospark.phenotyping.scoring.verdicts import seen
 from phenospark.tables.counts import named_patients, tally_counts, total
 from phenospark.tables.reviews import REVIEWED
 from tests.helpers import records_of

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from phenospark.arrays import sum_by
 from phenospark.config import NightlySettings
-from phenospark.phenotyping.feeds import BUCKETS, COUNTED, Meter, nights_of
+from phenospark.phenotyping.nightly.feeds import BUCKETS, COUNTED, Meter, nights_of
 from phenospark.pipeline.checks.cohorts import cohort_checks
 from phenospark.pipeline.checks.drift import drift_checks
 from phenospark.pipeline.checks.sources import source_checks, volume_checks

@@ -8,7 +8,7 @@ import pytest
 from phenospark.config import Phenotype
 from phenospark.config.loading import make_settings, parse_config
 from phenospark.errors import InputError
-from phenospark.phenotyping.seeds import Lexicon
+from phenospark.phenotyping.seeds.lexicon import Lexicon
 from tests.helpers import ok, write_csv
 from tests.readers import vocabularies as v
 

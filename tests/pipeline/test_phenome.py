@@ -11,7 +11,7 @@ import phenospark
 from phenospark.config import Phenotype, Settings
 from phenospark.errors import InputError
 from phenospark.evaluation.metrics import MEAN
-from phenospark.phenotyping.seeds import Lexicon
+from phenospark.phenotyping.seeds.lexicon import Lexicon
 from phenospark.pipeline.cohorts.requested import requested
 from tests.helpers import config, exported, ok, refused, write_csv
 

@@ -11,16 +11,16 @@ from phenospark.arrays import flags
 from phenospark.config import CalibratedSettings
 from phenospark.mentions.context import DIAGNOSES, of_types
 from phenospark.phenotyping import relations
-from phenospark.phenotyping.bags import Bags, damped, present
-from phenospark.phenotyping.calibration import Fit, calibrate, held_back
+from phenospark.phenotyping.calibration.fit import Fit, calibrate, held_back
+from phenospark.phenotyping.calibration.kinds import Kinds, calibrate_kinds
+from phenospark.phenotyping.calibration.naming import DILUTED_ABOVE, FEW_USES, Knowledge
+from phenospark.phenotyping.calibration.signs import Patients, other_diseases
+from phenospark.phenotyping.counts.bags import Bags, damped, present
+from phenospark.phenotyping.counts.lookups import true_cells
 from phenospark.phenotyping.graph import Node, PhenotypeGraph
-from phenospark.phenotyping.kinds import Kinds, calibrate_kinds
-from phenospark.phenotyping.lookups import true_cells
 from phenospark.phenotyping.methods.method import Method
 from phenospark.phenotyping.model import TREATMENT_ROLES, Model
-from phenospark.phenotyping.naming import DILUTED_ABOVE, FEW_USES, Knowledge
 from phenospark.phenotyping.sample import Cases, Sample, draw_sample
-from phenospark.phenotyping.signs import Patients, other_diseases
 from phenospark.phenotyping.training import Training
 from phenospark.readers.cells.results import split_result
 from phenospark.spark.kernels import parallel_map

@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 from scipy.special import expit, logit
 
-from phenospark.phenotyping.bags import Bags
+from phenospark.phenotyping.counts.bags import Bags
 from phenospark.phenotyping.graph import PhenotypeGraph
 from phenospark.phenotyping.methods.method import Method
 from phenospark.phenotyping.model import Model

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 from scipy import sparse
 
-from phenospark.phenotyping.bags import Bags
+from phenospark.phenotyping.counts.bags import Bags
 from phenospark.phenotyping.graph import PhenotypeGraph
 from phenospark.phenotyping.model import Model
 from phenospark.phenotyping.training import Training

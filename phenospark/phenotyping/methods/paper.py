@@ -8,7 +8,7 @@ from scipy import sparse
 
 from phenospark.config import PaperSettings
 from phenospark.errors import InputError
-from phenospark.phenotyping.bags import Bags
+from phenospark.phenotyping.counts.bags import Bags
 from phenospark.phenotyping.graph import Node, PhenotypeGraph
 from phenospark.phenotyping.methods.method import Method
 from phenospark.phenotyping.model import Model

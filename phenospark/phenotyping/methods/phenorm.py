@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.special import expit, logit, ndtr
 
 from phenospark.arrays import with_data
-from phenospark.phenotyping.bags import Bags
+from phenospark.phenotyping.counts.bags import Bags
 from phenospark.phenotyping.graph import PhenotypeGraph
 from phenospark.phenotyping.methods.method import Method
 from phenospark.phenotyping.model import Model

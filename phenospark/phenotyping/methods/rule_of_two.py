@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from phenospark.phenotyping.bags import Bags
+from phenospark.phenotyping.counts.bags import Bags
 from phenospark.phenotyping.graph import PhenotypeGraph
 from phenospark.phenotyping.methods.method import Method
 from phenospark.phenotyping.model import Model

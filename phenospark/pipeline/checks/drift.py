@@ -7,7 +7,7 @@ from datetime import date, timedelta
 
 import numpy as np
 
-from phenospark.phenotyping.feeds import COUNTED
+from phenospark.phenotyping.nightly.feeds import COUNTED
 from phenospark.pipeline.checks.check import (
     FEW_MENTIONS,
     NOTES_TABLE,

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from phenospark.arrays import grouped
-from phenospark.phenotyping.feeds import nights_of
+from phenospark.phenotyping.nightly.feeds import nights_of
 from phenospark.pipeline.checks.check import NOTES_TABLE, WINDOW, Check, Night
 from phenospark.pipeline.checks.cohorts import cohort_checks
 from phenospark.pipeline.checks.drift import drift_checks

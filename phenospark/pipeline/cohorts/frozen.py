@@ -8,9 +8,9 @@ from typing import Any
 from phenospark.config import Phenotype, Settings
 from phenospark.errors import InputError
 from phenospark.mentions.versions import counting, records_of
+from phenospark.phenotyping.cohorts.studies import study_reasons
 from phenospark.phenotyping.model import Model
-from phenospark.phenotyping.seeds import definition
-from phenospark.phenotyping.studies import study_reasons
+from phenospark.phenotyping.seeds.lexicon import definition
 from phenospark.pipeline.cohorts.ledger import outdated, updated
 from phenospark.pipeline.cohorts.models import fit_models, keep_model, model_settings, studied
 from phenospark.pipeline.cohorts.new_files import Arrivals

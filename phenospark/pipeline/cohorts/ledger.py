@@ -12,8 +12,8 @@ from phenospark.config.phenotypes import Aim
 from phenospark.errors import InputError
 from phenospark.mentions.records import Corpus
 from phenospark.phenotyping.model import Model
-from phenospark.phenotyping.panel import PANEL, panel_of
-from phenospark.phenotyping.refitting import label_free, refitted
+from phenospark.phenotyping.refitting.panel import PANEL, panel_of
+from phenospark.phenotyping.refitting.refit import label_free, refitted
 from phenospark.pipeline.runs.cache import digest
 from phenospark.pipeline.runs.run import Run
 from phenospark.pipeline.runs.stored import Stored

@@ -7,11 +7,11 @@ from typing import Any
 from phenospark.arrays import whole
 from phenospark.config import Phenotype, Settings
 from phenospark.errors import InputError
+from phenospark.phenotyping.cohorts.studies import with_studies
 from phenospark.phenotyping.fitting import fit_model
 from phenospark.phenotyping.methods import METHODS
 from phenospark.phenotyping.model import MODEL_TABLES, Model
 from phenospark.phenotyping.relations import touches
-from phenospark.phenotyping.studies import with_studies
 from phenospark.phenotyping.training import Training
 from phenospark.pipeline.cohorts.ledger import check_aims, updated
 from phenospark.pipeline.runs.stages import Data, knowledge_rows, need_vectors, training_on

@@ -3,9 +3,9 @@
 from datetime import date
 
 from phenospark.mentions.records import batches_of
+from phenospark.phenotyping.cohorts.studies import study_reasons
 from phenospark.phenotyping.model import Model
-from phenospark.phenotyping.nights import LABELLED, Results, changes, labelled
-from phenospark.phenotyping.studies import study_reasons
+from phenospark.phenotyping.nightly.nights import LABELLED, Results, changes, labelled
 from phenospark.pipeline.cohorts.models import keep_model
 from phenospark.pipeline.cohorts.rescoring import keep_cohort, results_of, tallies_with_moves
 from phenospark.pipeline.cohorts.sizes import history_rows, keep_history

@@ -8,10 +8,10 @@ from typing import Any
 from phenospark.config import Phenotype, Settings
 from phenospark.errors import InputError
 from phenospark.mentions.context import DIAGNOSES, of_types
+from phenospark.phenotyping.cohorts.studies import check_studies
 from phenospark.phenotyping.methods.paper import NEEDS_KNOWLEDGE
 from phenospark.phenotyping.model import Model
-from phenospark.phenotyping.seeds import Lexicon
-from phenospark.phenotyping.studies import check_studies
+from phenospark.phenotyping.seeds.lexicon import Lexicon
 
 MAX_PHENOTYPES = 10_000
 

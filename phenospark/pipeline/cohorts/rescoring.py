@@ -12,10 +12,10 @@ from pyspark.sql import functions as F
 from phenospark.arrays import sum_by, whole
 from phenospark.mentions.codes import Codebook
 from phenospark.mentions.versions import Settler, by_patient, counts_by
-from phenospark.phenotyping import nights
-from phenospark.phenotyping.feeds import PREFIX, Meter
 from phenospark.phenotyping.model import Model
-from phenospark.phenotyping.nights import LABELLED, RESCORED, Rescorer, Results
+from phenospark.phenotyping.nightly import nights
+from phenospark.phenotyping.nightly.feeds import PREFIX, Meter
+from phenospark.phenotyping.nightly.nights import LABELLED, RESCORED, Rescorer, Results
 from phenospark.pipeline.cohorts.new_files import Arrivals
 from phenospark.pipeline.runs.patient_filter import PatientFilter
 from phenospark.pipeline.runs.run import Run

@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 from phenospark.config import ControlSettings
 from phenospark.errors import InputError
 from phenospark.mentions.records import batches_of
-from phenospark.phenotyping.cohorts import label_rows
-from phenospark.phenotyping.evidence import evidence_of
-from phenospark.phenotyping.phewas import Phenome
-from phenospark.phenotyping.status import settled
-from phenospark.phenotyping.studies import attrition
+from phenospark.phenotyping.cohorts.phewas import Phenome
+from phenospark.phenotyping.cohorts.rows import label_rows
+from phenospark.phenotyping.cohorts.status import settled
+from phenospark.phenotyping.cohorts.studies import attrition
+from phenospark.phenotyping.scoring.evidence import evidence_of
 from phenospark.pipeline.runs.change_log import latest_drops, logged_changes, steps_since
 from phenospark.pipeline.runs.omop import omop_rows
 from phenospark.pipeline.runs.opt_outs import list_digest

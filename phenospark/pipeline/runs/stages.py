@@ -19,7 +19,7 @@ from phenospark.mentions.versions import records_of
 from phenospark.mentions.vocabulary import described, find_aliases
 from phenospark.phenotyping.neighbours import Space
 from phenospark.phenotyping.relations import Target
-from phenospark.phenotyping.seeds import Lexicon
+from phenospark.phenotyping.seeds.lexicon import Lexicon
 from phenospark.phenotyping.training import Training
 from phenospark.phenotyping.vectors import concept_vectors
 from phenospark.pipeline.runs.cache import cached, fingerprint

@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 
 from phenospark.arrays import changes, lottery, positions, to_lists, with_columns
 from phenospark.mentions.records import Corpus, Records
-from phenospark.phenotyping.cohorts import score_bins
+from phenospark.phenotyping.cohorts.rows import score_bins
 from phenospark.phenotyping.model import Model
-from phenospark.phenotyping.scoring import Scorer, scorers
+from phenospark.phenotyping.scoring.scorer import Scorer, scorers
 from phenospark.spark.kernels import map_tables, to_arrow
 from phenospark.tables import conformed, schema_of
 

@@ -12,7 +12,7 @@ import scipy
 from scipy import sparse
 from scipy.special import logit
 
-from phenospark.phenotyping.signs import BANDS, SIGNIFICANT, Patients, bits
+from phenospark.phenotyping.calibration.signs import BANDS, SIGNIFICANT, Patients, bits
 
 TRUSTED_CASES = 50  # signs are never quite independent, so no number of named cases counts for more than this
 FEW_USES = 4  # a treatment with more other indications probably has unlisted ones too

@@ -11,8 +11,8 @@ import pyarrow as pa
 from phenospark.arrays import strings
 from phenospark.config import ControlSettings, Study, Timing
 from phenospark.errors import InputError
+from phenospark.phenotyping.cohorts.status import Status, as_dates, settled
 from phenospark.phenotyping.model import Model
-from phenospark.phenotyping.status import Status, as_dates, settled
 from phenospark.tables.cohorts import COHORT, TALLIES
 from phenospark.tables.counts import Profile, tally_counts
 from phenospark.tables.studies import STUDIES, STUDY_ATTRITION

@@ -13,10 +13,10 @@ from phenospark.arrays import distinct, flags, strings, whole, with_columns
 from phenospark.mentions.codes import Codebook
 from phenospark.mentions.records import Records, whole_patients
 from phenospark.mentions.versions import Settler
-from phenospark.phenotyping.cohorts import cohort_rows, tallies_of, tally
-from phenospark.phenotyping.feeds import Meter
-from phenospark.phenotyping.labelling import score_rows
+from phenospark.phenotyping.cohorts.rows import cohort_rows, tallies_of, tally
 from phenospark.phenotyping.model import Model
+from phenospark.phenotyping.nightly.feeds import Meter
+from phenospark.phenotyping.scoring.labelling import score_rows
 from phenospark.spark.kernels import Named, Tables
 from phenospark.tables import schema_of
 from phenospark.tables.cohorts import COHORT, SCORES, TALLIES

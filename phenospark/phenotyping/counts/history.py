@@ -12,8 +12,8 @@ import numpy as np
 from scipy import sparse
 
 from phenospark.arrays import changes, ranges
-from phenospark.phenotyping.bags import Bags, Cells
-from phenospark.phenotyping.lookups import Matches, entries_at, matches
+from phenospark.phenotyping.counts.bags import Bags, Cells
+from phenospark.phenotyping.counts.lookups import Matches, entries_at, matches
 
 
 class Timelines(NamedTuple):

@@ -17,8 +17,8 @@ from phenospark.config import CalibratedSettings
 from phenospark.config.phenotypes import Aim
 from phenospark.phenotyping.methods import METHODS
 from phenospark.phenotyping.model import Model
-from phenospark.phenotyping.panel import UNREAD
-from phenospark.phenotyping.weights import Weights
+from phenospark.phenotyping.refitting.panel import UNREAD
+from phenospark.phenotyping.refitting.weights import Weights
 from phenospark.review.estimates import STEP, Estimates, Patients
 from phenospark.review.learning import Lesson, best_cutoff
 from phenospark.tables.cohorts import FROM_REVIEW, PHENOTYPES

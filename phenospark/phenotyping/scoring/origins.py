@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from phenospark.arrays import flags, strings, to_lists
-from phenospark.phenotyping.scoring import Scorer
+from phenospark.phenotyping.scoring.scorer import Scorer
 
 UNNAMED = "notes"
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from phenospark.arrays import changes, factorize, flags, from_lists, mix, positions, strings, whole
 from phenospark.mentions import context
 from phenospark.mentions.codes import Codebook, Codes
-from phenospark.phenotyping.cohorts import tally
+from phenospark.phenotyping.cohorts.rows import tally
 from phenospark.tables.cohorts import TALLIES
 from phenospark.tables.nights import SHARES, WATCHED_COLUMNS
 

@@ -16,7 +16,7 @@ from phenospark.mentions.codes import Aliases
 from phenospark.mentions.spellings import SourceCode, folded_code
 from phenospark.mentions.standard import ITSELF, current_concepts, readings_of, with_direction
 from phenospark.phenotyping.relations import Target
-from phenospark.phenotyping.search import EXACT, WORDS, folded, may_match, scores
+from phenospark.phenotyping.seeds.search import EXACT, WORDS, folded, may_match, scores
 from phenospark.readers.cells.results import split_result
 from phenospark.readers.knowledge.formats import Knowledge
 from phenospark.readers.knowledge.vocabularies import OMOP_VOCABULARIES

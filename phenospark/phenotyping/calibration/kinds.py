@@ -8,9 +8,9 @@ from scipy import sparse
 from scipy.special import logit
 
 from phenospark.config import CalibratedSettings
-from phenospark.phenotyping.calibration import MARGIN, NAMED_FLOOR, Fit, calibrate
-from phenospark.phenotyping.naming import TRUSTED_CASES, Knowledge, Overlap, choose_signs
-from phenospark.phenotyping.signs import Patients, ranks
+from phenospark.phenotyping.calibration.fit import MARGIN, NAMED_FLOOR, Fit, calibrate
+from phenospark.phenotyping.calibration.naming import TRUSTED_CASES, Knowledge, Overlap, choose_signs
+from phenospark.phenotyping.calibration.signs import Patients, ranks
 
 NOTES, CODES = BOTH = (0, 1)
 LEAST_PURITY = 0.5  # a kind whose own patients are clearly under it does not name the disease

@@ -7,10 +7,10 @@ from scipy import sparse
 from phenospark.arrays import changes, strings, to_lists
 from phenospark.mentions.context import DOUBTS, doubts
 from phenospark.mentions.records import days_of
-from phenospark.phenotyping.history import History
-from phenospark.phenotyping.lookups import true_cells
-from phenospark.phenotyping.scoring import Scorer
-from phenospark.phenotyping.status import as_dates, as_days
+from phenospark.phenotyping.cohorts.status import as_dates, as_days
+from phenospark.phenotyping.counts.history import History
+from phenospark.phenotyping.counts.lookups import true_cells
+from phenospark.phenotyping.scoring.scorer import Scorer
 
 HISTORY_SCORES = 4_000_000  # at once
 

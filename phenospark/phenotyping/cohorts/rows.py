@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from phenospark.arrays import flags, strings, sum_by
+from phenospark.phenotyping.cohorts.status import Status
+from phenospark.phenotyping.cohorts.studies import study_rows, study_tallies
 from phenospark.phenotyping.methods import METHODS
 from phenospark.phenotyping.model import Model
-from phenospark.phenotyping.status import Status
-from phenospark.phenotyping.studies import study_rows, study_tallies
 from phenospark.tables.cohorts import COHORT, LABELS, TALLIES
 from phenospark.tables.counts import BINS
 

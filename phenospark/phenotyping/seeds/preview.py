@@ -9,10 +9,10 @@ import pyarrow as pa
 from phenospark.arrays import strings
 from phenospark.mentions.context import DIAGNOSES, of_types
 from phenospark.mentions.records import Records
-from phenospark.phenotyping.bags import Bags
+from phenospark.phenotyping.counts.bags import Bags
 from phenospark.phenotyping.graph import PhenotypeGraph
 from phenospark.phenotyping.model import TREATMENT_ROLES
-from phenospark.phenotyping.search import folded, likeness, words_of
+from phenospark.phenotyping.seeds.search import folded, likeness, words_of
 from phenospark.phenotyping.training import Training
 from phenospark.spark.kernels import to_arrow
 from phenospark.tables import schema_of

@@ -13,8 +13,8 @@ from scipy import sparse
 from scipy.special import expit, logit
 
 from phenospark.config import CalibratedSettings
-from phenospark.phenotyping.naming import VAGUE_SPREAD, Knowledge, Naming, Overlap, chance_named, naming
-from phenospark.phenotyping.signs import SIGNIFICANT, Patients
+from phenospark.phenotyping.calibration.naming import VAGUE_SPREAD, Knowledge, Naming, Overlap, chance_named, naming
+from phenospark.phenotyping.calibration.signs import SIGNIFICANT, Patients
 
 NAMED_FLOOR = 0.75  # assumed: the probability of a named patient with nothing else, unless false names are counted
 BACKED_SPREAD = 0.4  # the prior standard deviation of a treatment's or a sign's weight

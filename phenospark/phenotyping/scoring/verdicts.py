@@ -13,7 +13,7 @@ from scipy import sparse
 from phenospark.arrays import flags, grouped, positions
 from phenospark.mentions import context
 from phenospark.mentions.records import UNDATED, Records, days_of
-from phenospark.phenotyping.bags import Bags, present
+from phenospark.phenotyping.counts.bags import Bags, present
 from phenospark.phenotyping.model import Model
 from phenospark.review.ledger import Chart, Row
 from phenospark.tables import schema_of

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from phenospark.arrays import positions, ranges, to_lists, whole
 from phenospark.mentions.records import Records
 from phenospark.phenotyping.model import Model
-from phenospark.phenotyping.origins import sources_behind
-from phenospark.phenotyping.scoring import Scorer, scorers
+from phenospark.phenotyping.scoring.origins import sources_behind
+from phenospark.phenotyping.scoring.scorer import Scorer, scorers
 from phenospark.tables.graphs import EVIDENCE
 
 STARTING_POINT = "(starting point and record length)"

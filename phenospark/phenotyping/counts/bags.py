@@ -11,7 +11,7 @@ from scipy import sparse
 from phenospark.arrays import positions, summed_rows, with_data
 from phenospark.mentions import context
 from phenospark.mentions.records import Records
-from phenospark.phenotyping.lookups import entries_at, first_mentions
+from phenospark.phenotyping.counts.lookups import entries_at, first_mentions
 from phenospark.tables.inputs import CODE, KINDS
 
 DENIALS_PER_SLIP = 10  # assumed: a tool can take one denial in this many for an affirmation

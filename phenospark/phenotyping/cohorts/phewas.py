@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from phenospark.arrays import strings
 from phenospark.config import ControlSettings
+from phenospark.phenotyping.cohorts.status import Status, as_dates
 from phenospark.phenotyping.model import Model
-from phenospark.phenotyping.status import Status, as_dates
 from phenospark.spark.kernels import Tables
 from phenospark.tables import Column, Table
 from phenospark.tables.studies import PHETK_COUNTS, PHETK_MAP, PHEWAS

@@ -12,9 +12,9 @@ from scipy import sparse
 from phenospark.arrays import matrix_to_lists, positions, to_lists
 from phenospark.mentions.records import Corpus, Records
 from phenospark.phenotyping.activation import phenotype_graphs, spread
-from phenospark.phenotyping.details import patient_columns
 from phenospark.phenotyping.model import Model
-from phenospark.phenotyping.scoring import scorers
+from phenospark.phenotyping.scoring.details import patient_columns
+from phenospark.phenotyping.scoring.scorer import scorers
 from phenospark.spark.kernels import Outputs, to_spark, union
 from phenospark.tables import schema_of
 from phenospark.tables.cohorts import SCORES

@@ -1,0 +1,1 @@
+"""How the default method weighs concepts without labels: signs, then the naming rate, then the fit."""

@@ -1,0 +1,1 @@
+"""What follows from rows of `scores`: labels, cohorts, tallies, studies and PheWAS tables."""

@@ -1,0 +1,1 @@
+"""Changing a model's weights and cutoff to agree with chart review."""
