@@ -1,11 +1,10 @@
-"""Database tables, written `jdbc:URL#TABLE`: reading one in parallel, and replacing rows at one stroke."""
+"""Database tables, written `jdbc:URL#TABLE`: logging in, and reading one in parallel."""
 
 import json
 import os
 import re
-import uuid
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +13,12 @@ from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import DecimalType, IntegralType, StructField, TimestampNTZType
 
-from phenospark.errors import InputError, RunError, redacted
-from phenospark.spark.jvm import java_causes, jdbc_column_types, jdbc_connection, jdbc_quoted
+from phenospark.errors import InputError, redacted
+from phenospark.spark.jvm import java_causes, jdbc_quoted
 
 # submit.sh ships the PHENOSPARK_JDBC_* variables under this name to the working directory of a driver on YARN.
 SHIPPED_VARIABLES = "phenospark-jdbc.json"
 CONNECTIONS = 8
-KEYS_PER_DELETE = 500  # Oracle allows 1,000 values in a list
 # SQL that deals a column's values into parts 0 to n - 1. Unlike a range, it puts no patient id in a logged query;
 # unlike a row's physical address, it holds while the table is updated.
 PART_OF_ANY_VALUE = {
@@ -56,16 +54,16 @@ def jdbc_variables() -> dict[str, str]:
 
 def unsplit(spark: SparkSession, location: str) -> DataFrame:
     """Every column, over one connection: for the header and the first rows."""
-    options = _options(location)
+    options = options_of(location)
     try:
         return spark.read.format("jdbc").options(**options).load()
     except (PySparkException, Py4JJavaError) as error:
-        raise InputError(f"cannot read {shown_name(location)}: {_reason(error, options)}") from None
+        raise InputError(f"cannot read {shown_name(location)}: {reason_of(error, options)}") from None
 
 
 def read_jdbc(spark: SparkSession, location: str, columns: Callable[[list[str]], list[str]]) -> DataFrame:
     """The columns that `columns` picks from the table's header, in one task for each connection."""
-    options, parts = _options(location), _connections(spark)
+    options, parts = options_of(location), connections(spark)
     header = unsplit(spark, location).schema
     wanted = [header[name] for name in columns(header.names)]
 
@@ -83,60 +81,11 @@ def read_jdbc(spark: SparkSession, location: str, columns: Callable[[list[str]],
 
 
 def quoted(spark: SparkSession, location: str, column: str) -> str:
-    return jdbc_quoted(spark, _options(location), column)
+    return jdbc_quoted(spark, options_of(location), column)
 
 
-def replace_rows(rows: DataFrame, location: str, key: str, values: list[int], owner: str = "") -> int:
-    """Replace the table's rows whose `key` is among `values` with the distinct `rows`, and give their number."""
-    options = _options(location)
-    if not is_plain_name(options["dbtable"]):
-        raise InputError("the JDBC table to write must be a plain name, such as results.cohort")
-    batches = (values[start : start + KEYS_PER_DELETE] for start in range(0, len(values), KEYS_PER_DELETE))
-    conditions = [f"{key} IN ({', '.join(str(int(value)) for value in batch)})" for batch in batches]
-    return _replace(location, {options["dbtable"]: rows}, conditions, key, owner)
-
-
-def replace_tables(url: str, tables: dict[str, DataFrame], mark: str, owner: str) -> None:
-    """Replace all their rows with the distinct ones given. A table without the column `mark` is someone else's."""
-    _replace(f"{url}#{next(iter(tables))}", tables, ["1 = 1"], mark, owner)
-
-
-def _replace(location: str, tables: dict[str, DataFrame], conditions: list[str], mark: str, owner: str) -> int:
-    """Executors fill staging tables, and one transaction moves their rows, so a reader sees the old rows or the new.
-
-    `owner` is in the staging tables' names, so that those of a killed job are found again.
-    """
-    spark, options = next(iter(tables.values())).sparkSession, _options(location)
-    try:
-        with closing(jdbc_connection(spark, options)[0]) as connection, ExitStack() as staged:
-            # Names take each database's own letter case, unlike those that Spark creates, so queries need no quotes.
-            fold = str.upper if connection.getMetaData().storesUpperCaseIdentifiers() else str.lower
-            steps, moves = [], []
-            for table, rows in tables.items():
-                names = {name: jdbc_quoted(spark, options, fold(name)) for name in rows.columns}
-                types = jdbc_column_types(spark, options, rows.schema)
-                columns = {name: f"{names[name]} {kind}" for name, kind in zip(names, types, strict=True)}
-                definition, listed = ", ".join(columns.values()), ", ".join(names.values())
-                if (present := _columns_of(connection, table)) is None:
-                    steps.append(f"CREATE TABLE {table} ({definition})")
-                elif mark not in present:
-                    raise InputError(f"the table {table} has no column {mark}, so it is not the one that is meant")
-                else:
-                    steps += [f"ALTER TABLE {table} ADD {columns[name]}" for name in columns if name not in present]
-                staging = staged.enter_context(_staging_table(connection, fold(f"{table}_ps{owner[:6]}"), definition))
-                target = options | {"dbtable": staging, "numPartitions": str(_connections(spark))}
-                with _hiding_rows(location):
-                    rows.write.format("jdbc").options(**target).mode("append").save()
-                steps += [f"DELETE FROM {table} WHERE {condition}" for condition in conditions]
-                # DISTINCT, because a task that Spark runs twice stages its rows twice.
-                moves.append(f"INSERT INTO {table} ({listed}) SELECT DISTINCT {listed} FROM {staging}")
-            with _hiding_rows(location):
-                return _at_once(connection, steps + moves)
-    except (PySparkException, Py4JJavaError) as error:
-        raise RunError(f"could not write {shown_name(location)}: {_reason(error, options)}") from None
-
-
-def _options(location: str) -> dict[str, str]:
+def options_of(location: str) -> dict[str, str]:
+    """For Spark's JDBC source, with the login."""
     url, _, table = location.rpartition("#")
     if not url or not table:
         raise InputError("write a JDBC table as jdbc:URL#TABLE")
@@ -144,7 +93,7 @@ def _options(location: str) -> dict[str, str]:
     return {"url": url, "dbtable": table, "fetchsize": "10000", "preferTimestampNTZ": "true"} | login
 
 
-def _connections(spark: SparkSession) -> int:
+def connections(spark: SparkSession) -> int:
     if given := jdbc_variables().get("connections"):
         if not given.isdecimal() or int(given) < 1:
             raise InputError("PHENOSPARK_JDBC_CONNECTIONS must be a whole number, 1 or more")
@@ -183,66 +132,13 @@ def in_backticks(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
 
 
-def _columns_of(connection: Any, table: str) -> list[str] | None:
-    """In lower case; None if there is no such table."""
-    with suppress(PySparkException, Py4JJavaError), closing(connection.createStatement()) as statement:
-        found = statement.executeQuery(f"SELECT * FROM {table} WHERE 1 = 0").getMetaData()
-        return [found.getColumnName(n + 1).lower() for n in range(found.getColumnCount())]
-    return None
-
-
-@contextmanager
-def _staging_table(connection: Any, prefix: str, definition: str) -> Iterator[str]:
-    """Any other with this prefix is dropped first. If its job is alive after all, it fails and changes nothing."""
-    schema, dot, start = prefix.rpartition(".")
-    found, left = connection.getMetaData().getTables(None, schema.rpartition(".")[2] or None, f"{start}%", None), []
-    while found.next():
-        left.append(found.getString("TABLE_NAME"))
-    for name in left:
-        if re.fullmatch(rf"(?i){start}[0-9a-f]{{6}}", name):
-            connection.createStatement().execute(f"DROP TABLE {schema}{dot}{name}")
-    name = prefix + uuid.uuid4().hex[:6]
-    connection.createStatement().execute(f"CREATE TABLE {name} ({definition})")
-    try:
-        yield name
-    finally:
-        connection.createStatement().execute(f"DROP TABLE {name}")
-
-
-@contextmanager
-def _hiding_rows(location: str) -> Iterator[None]:
-    """A database's message about a refused row quotes it, so only the error's standard code is passed on."""
-    try:
-        yield
-    except (PySparkException, Py4JJavaError) as error:
-        raise RunError(f"could not write {shown_name(location)}, which is unchanged: {_error_code(error)}") from None
-
-
-def _at_once(connection: Any, statements: list[str]) -> int:
-    """Gives the number of rows that the last one changed."""
-    connection.setAutoCommit(False)
-    try:
-        *_, changed = (connection.createStatement().executeUpdate(statement) for statement in statements)
-        connection.commit()
-        return changed
-    finally:
-        connection.rollback()  # nothing is left to undo after a commit
-        connection.setAutoCommit(True)
-
-
-def _from_the_database(error: Exception) -> Any:
+def database_error(error: Exception) -> Any:
     """The driver's SQLException behind an error, or None."""
     return next((cause for cause in java_causes(error) if "getNextException" in dir(cause)), None)
 
 
-def _error_code(error: Exception) -> str:
-    if cause := _from_the_database(error):
-        return f"the database refused the rows with SQLSTATE {cause.getSQLState()}"
-    return f"Spark could not stage the rows ({type(error).__name__})"
-
-
-def _reason(error: Exception, options: dict[str, str]) -> str:
+def reason_of(error: Exception, options: dict[str, str]) -> str:
     """The first line of the database's message, or else of the deepest cause's, without the URL or the password."""
-    cause = _from_the_database(error) or [None, *java_causes(error)][-1]
+    cause = database_error(error) or [None, *java_causes(error)][-1]
     text = cause.toString() if cause else str(error)
     return redacted(text, options["url"], options.get("password")).partition("\n")[0]

@@ -19,7 +19,7 @@ import phenospark
 from phenospark.config import Settings
 from phenospark.pipeline.runs import destinations, publishing
 from phenospark.pipeline.runs.rows import Rows
-from phenospark.spark import jdbc
+from phenospark.spark import jdbc, jdbc_writing, jvm
 from phenospark.store.store import Store
 from tests.helpers import ok, write_csv
 
@@ -71,7 +71,7 @@ def watch(owner, name, label=None):
     setattr(owner, name, watched)
 
 
-def mortal_connection(*arguments, connect=jdbc.jdbc_connection):
+def mortal_connection(*arguments, connect=jdbc_writing.jdbc_connection):
     Fate.connection, exists = connect(*arguments)
     return Mortal(Fate.connection), exists
 
@@ -124,8 +124,8 @@ def main(folder, stage, url):
     watch(SparkSession, "sql")
     watch(Catalog, "createTable", "create")
     watch(DataFrameWriter, "insertInto", "insert")
-    reader = jdbc.jdbc_connection(spark, jdbc.jdbc_variables() | {"url": url, "dbtable": "cohort"})[0].createStatement()
-    jdbc.jdbc_connection = mortal_connection
+    reader = jvm.jdbc_connection(spark, jdbc.jdbc_variables() | {"url": url, "dbtable": "cohort"})[0].createStatement()
+    jdbc_writing.jdbc_connection = mortal_connection
 
     def in_hive(name):
         return [row.run for row in spark.table(f"results.{name}").collect()]

@@ -7,7 +7,8 @@ import pytest
 from pyspark.sql import functions as F
 
 from phenospark.errors import InputError, RunError
-from phenospark.spark.jdbc import read_jdbc, replace_rows
+from phenospark.spark.jdbc import read_jdbc
+from phenospark.spark.jdbc_writing import replace_rows
 from phenospark.spark.jvm import jdbc_column_types
 from tests.helpers import ROOT, config, exported, keyed, ok, refused, write_csv
 from tests.integration.servers import POSTGRES_DRIVER, command, jars_of

@@ -15,6 +15,7 @@ from phenospark.pipeline.runs.change_log import logged_changes, stamped
 from phenospark.pipeline.runs.outputs import holder_of, rows_of
 from phenospark.pipeline.runs.rows import Rows
 from phenospark.spark import jdbc, session
+from phenospark.spark.jdbc_writing import replace_rows, replace_tables
 from phenospark.store import catalog
 from phenospark.store.exports import format_of, write_from_driver, write_from_executors
 from phenospark.store.file_systems import file_system, is_folder
@@ -80,7 +81,7 @@ def _to_database(store: Store, tables: dict[str, Rows], location: str, is_first:
     _refuse_others(store, [row[0] for row in runs])
     if _are_integers(holder_of(store, SCORES.name).frame(SCORES), "patient_id"):
         frames[OMOP_COHORT.name] = _with_integer_ids(frames[OMOP_COHORT.name])
-    jdbc.replace_tables(url, {prefix + name: frame for name, frame in frames.items()}, "run", digest(store.root))
+    replace_tables(url, {prefix + name: frame for name, frame in frames.items()}, "run", digest(store.root))
 
 
 def _to_folder(store: Store, tables: dict[str, Rows], folder: str, is_first: bool) -> None:
@@ -136,7 +137,7 @@ def _replace_cohorts(rows: DataFrame, to: str, store: Store) -> int:
     key = digest(without_passwords(to), to.rpartition("#")[2])
     known = recalled(store, "cohort_ids")
     owned = sorted({*ids, *known.get(key, [])})
-    written = jdbc.replace_rows(_with_integer_ids(rows), to, "cohort_definition_id", owned, digest(store.root))
+    written = replace_rows(_with_integer_ids(rows), to, "cohort_definition_id", owned, digest(store.root))
     with suppress(PermissionError):  # a member of the store's group may export, and not write to it
         remember(store, "cohort_ids", known | {key: ids})
     return written
