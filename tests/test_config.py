@@ -37,6 +37,8 @@ def test_a_config_as_people_type_it():
         ("- 1", "setting: value"),
         ("associations: {pairs: drug}", "two types with a colon"),
         ("input: {encoding: ansi-ish}", "encoding must be a name"),
+        ("input: {columns: {patient_id: }}", "columns.patient_id is empty"),
+        ("nightly: {as_of: 25/03/2024}", "nightly.as_of: write the date as YYYY-MM-DD"),
         ("mentions: " + "[" * 5000, "nested too deeply"),
     ],
 )

@@ -34,7 +34,7 @@ class SourceSettings(Strict):
     increasing_column: str | None = setting(None, "As `input.increasing_column`, which does not apply to it")
 
     def __post_init__(self) -> None:
-        _check_encoding(self.encoding)
+        _check_reading(self.encoding, self.columns)
         if self.vocabulary and self.kind == "notes":
             raise ValueError("vocabulary is for codes and results; for NLP output, set input.vocabularies")
 
@@ -66,7 +66,7 @@ class InputSettings(Strict):
     sources: dict[str, SourceSettings] = setting(dict, "The settings of each source that `--mentions NAME=PATH` names")
 
     def __post_init__(self) -> None:
-        _check_encoding(self.encoding)
+        _check_reading(self.encoding, self.columns)
 
     def source(self, name: str | None) -> SourceSettings:
         return self.sources.get(name or "", SourceSettings())
@@ -82,7 +82,10 @@ class InputSettings(Strict):
         )
 
 
-def _check_encoding(encoding: str | None) -> None:
+def _check_reading(encoding: str | None, columns: dict[str, str]) -> None:
+    for ours, theirs in columns.items():
+        if not theirs:  # it would match a column without a name, such as the row numbers that pandas writes
+            raise ValueError(f"columns.{ours} is empty: name your column, or remove the line")
     try:
         "".encode(encoding or "utf-8")
     except LookupError:

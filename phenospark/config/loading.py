@@ -56,8 +56,14 @@ def make_settings(given: dict[str, Any], flags: dict[str, Any] | None = None) ->
     try:
         return TypeAdapter(Settings).validate_python(merged)
     except ValidationError as error:
-        problems = [f"{'.'.join(map(str, e['loc']))}: {e['msg'].removeprefix('Value error, ')}" for e in error.errors()]
-        raise InputError("wrong setting " + "; ".join(problems)) from None
+        raise InputError("wrong setting " + "; ".join(map(_in_words, error.errors()))) from None
+
+
+def _in_words(problem: Any) -> str:
+    """One of pydantic's errors."""
+    is_date = problem["type"].startswith("date_")
+    reason = "write the date as YYYY-MM-DD" if is_date else problem["msg"].removeprefix("Value error, ")
+    return f"{'.'.join(map(str, problem['loc']))}: {reason}"
 
 
 def _tidy(value: Any, kind: Any, path: str) -> Any:
