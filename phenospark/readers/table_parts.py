@@ -22,7 +22,7 @@ from phenospark.readers.frames import frame_name
 from phenospark.readers.listing import PATH
 from phenospark.spark import jdbc
 from phenospark.spark.jvm import file_options
-from phenospark.spark.kernels import session_options, union
+from phenospark.spark.kernels import session_options
 from phenospark.store.paths import literal
 
 PART = "table_part"
@@ -43,7 +43,8 @@ class Parts:
     location: str
     listed: list[Part]
     read: Callable[[list[str], list[Part] | None], DataFrame]  # these columns and PART, of some parts or of all
-    chosen: list[Part] | None = None
+    are_files: bool = False  # each value is a file's URI
+    chosen: list[Part] | None = None  # None is all
 
     def only(self, identities: Collection[int]) -> "Parts":
         return replace(self, chosen=[part for part in self.listed if part.identity in identities])
@@ -115,7 +116,8 @@ def _range_of(field: StructField, name: str, ends: Callable[[], Any]) -> tuple[s
 
 def _database_ranges(spark: SparkSession, location: str, column: str) -> Parts:
     table = jdbc.unsplit(spark, location)
-    field, (url, _, source) = _field(location, table, column), location.rpartition("#")
+    field = _field(location, table, column)
+    url, _, source = location.rpartition("#")
     name = jdbc.quoted(spark, location, field.name)
 
     def query(columns: str, rest: str = source) -> str:
@@ -135,7 +137,8 @@ def _database_ranges(spark: SparkSession, location: str, column: str) -> Parts:
 
 def _catalog_ranges(location: str, table: DataFrame, column: str) -> Parts:
     field = _field(location, table, column)
-    values = F.col(name := jdbc.in_backticks(field.name))
+    name = jdbc.in_backticks(field.name)
+    values = F.col(name)
     part, width = _range_of(field, name, lambda: table.select(F.min(values), F.max(values)).first())
 
     def read(_: list[str], parts: list[Part] | None) -> DataFrame:
@@ -149,12 +152,13 @@ def _catalog_ranges(location: str, table: DataFrame, column: str) -> Parts:
 
 
 def _data_files(location: str, table: DataFrame) -> Parts:
-    spark, name, delta = table.sparkSession, location.removeprefix("table:"), None
+    """A Delta table is held at its latest version, so that it is read as it was listed."""
+    spark, name = table.sparkSession, location.removeprefix("table:")
+    delta = None
     described = spark.sql(f"DESCRIBE EXTENDED {name}").collect()
     if any(row[0] == "Provider" and row[1].lower() == "delta" for row in described):
-        [latest], [delta] = (
-            spark.sql(f"DESCRIBE {what}").collect() for what in (f"HISTORY {name} LIMIT 1", f"DETAIL {name}")
-        )
+        [latest] = spark.sql(f"DESCRIBE HISTORY {name} LIMIT 1").collect()
+        [delta] = spark.sql(f"DESCRIBE DETAIL {name}").collect()
         table = spark.read.option("versionAsOf", latest.version).table(name)
     written = F.struct("_metadata.file_size", "_metadata.file_modification_time")
 
@@ -163,7 +167,7 @@ def _data_files(location: str, table: DataFrame) -> Parts:
             return direct
         return _among(table.withColumn(PART, F.col(PATH)), parts)
 
-    return Parts(location, _listed(location, table, _counted(table, F.col(PATH), written)), read)
+    return Parts(location, _listed(location, table, _counted(table, F.col(PATH), written)), read, are_files=True)
 
 
 def _added_to_delta(table: DataFrame, detail: Any, parts: list[Part]) -> DataFrame | None:
@@ -178,7 +182,6 @@ def _added_to_delta(table: DataFrame, detail: Any, parts: list[Part]) -> DataFra
         sizes = dict(map(tuple, files.groupBy(PART).count().collect()))
         whole = [part for part in parts if sizes.get(part.value) == part.rows]
         thinned = [part for part in parts if sizes.get(part.value) != part.rows]  # by a deletion vector
-        return union(
-            [_among(files, whole), *([_among(table.withColumn(PART, F.col(PATH)), thinned)] if thinned else [])]
-        )
+        rows = _among(files, whole)
+        return rows.unionByName(_among(table.withColumn(PART, F.col(PATH)), thinned)) if thinned else rows
     return None

@@ -10,7 +10,12 @@ import pytest
 
 import phenospark
 from phenospark.readers import file_routes, frames, listing, local_parquet, table_routes
+from phenospark.readers.files.layout import Layout
+from phenospark.readers.inputs import Inputs
+from phenospark.readers.reader import Reader
+from phenospark.readers.table_parts import part_path
 from phenospark.spark.kernels import session_options
+from phenospark.tables import schema_of
 from tests.helpers import exported, ok, write_csv
 
 RNG = random.Random(5)
@@ -69,6 +74,28 @@ def test_a_table_is_read_as_its_files_but_only_for_its_own_columns(spark, parque
     assert Counter((row.patient_id, row.cui, row.negated) for row in found) == Counter(
         (row["patient_id"], row["cui"], None) for row in ROWS
     )
+
+
+def test_the_new_files_of_a_table_are_read_as_files(spark, monkeypatch):
+    monkeypatch.setattr(table_routes, "read_rows", None)
+    spark.sql("create table routed (cui string, site string) using parquet partitioned by (site)")
+    spark.sql("insert into routed values ('A', 'north: 100%'), ('B', 'south')")
+    table = Inputs.at(spark, ["table:routed"]).in_parts(lambda _: None)
+    schema = schema_of("cui string, site string, file string")
+    reader = Reader(
+        Layout({"cui": [], "site": []}, ["cui"]), lambda raws: (("rows", r) for r in raws), {"rows": schema}
+    )
+    [north] = [part for part in table.frames[0].listed if "north" in part.value]
+    expected = [("A", "north: 100%", part_path("table:routed", north.number))]
+    with table.only({north.identity}).read(reader) as found:
+        assert found["rows"].collect() == expected
+
+    # As a remote file that is too large for the heap.
+    monkeypatch.setattr(listing, "LOCAL_PARQUET", "false")
+    monkeypatch.setattr(listing, "SMALL_BYTES", 10)
+    monkeypatch.setattr(file_routes, "HEAP_COPIES", 1 << 40)
+    with table.only({north.identity}).read(reader) as found:
+        assert found["rows"].collect() == expected
 
 
 def test_a_table_with_a_column_that_its_files_lack(spark, parquet):
