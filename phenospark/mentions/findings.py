@@ -8,5 +8,6 @@ from dataclasses import dataclass, field
 class Findings:
     columns: set[str] = field(default_factory=set)  # a line for each header: which column became which of ours
     cautions: set[str] = field(default_factory=set)
+    refusals: set[str] = field(default_factory=set)  # they stop the run, unless a second reading settles them
     opted_out: set[str] = field(default_factory=set)  # places in the opt-out list that matched a patient
     results: Counter[str] = field(default_factory=Counter)  # by `OUTCOME SOURCE`

@@ -10,8 +10,10 @@ from pyspark.sql import functions as F
 from phenospark.arrays import plain
 from phenospark.config import InputSettings
 from phenospark.mentions.clean import EXTENSIONS, NOTE_COLUMNS, Cleaner
+from phenospark.readers.cells import dates
 from phenospark.readers.cells.joins import SAMPLE_IDS, is_thin, likely_cause
 from phenospark.readers.files.layout import Layout
+from phenospark.readers.files.sources import shown_path
 from phenospark.readers.mentions.formats import MENTION_COLUMNS
 from phenospark.tables import schema_of
 
@@ -28,12 +30,12 @@ def notes_layout(settings: InputSettings) -> Layout:
 
 def clean_notes(raw: pa.Table, cleaner: Cleaner) -> pa.Table:
     """Usable rows only. A mention that needed one of the others is rejected when it finds no patient."""
-    cleaner, nothing = (
-        replace(cleaner, settings=replace(cleaner.settings, patient_from=None)),
-        pa.nulls(len(raw), "string"),
-    )
+    cleaner = replace(cleaner, settings=replace(cleaner.settings, patient_from=None))
+    nothing = pa.nulls(len(raw), "string")
     given = {name: plain(raw[name]) if name in raw.column_names else nothing for name in [*NOTE_COLUMNS, "file"]}
     notes, problems = cleaner.notes(given, patient_required=True)
+    for path in notes["path"].filter(pc.equal(problems, dates.AMBIGUOUS)).unique().to_pylist():
+        cleaner.findings.refusals.add(f"{shown_path(path, False)}, {dates.AMBIGUOUS}")
     notes = notes.filter(pc.and_(problems.is_null(), notes["note_id"].is_valid()))
     return notes.append_column("opted_out", pa.array(cleaner.opted_out(notes["patient_id"])))
 

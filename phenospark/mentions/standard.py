@@ -25,7 +25,10 @@ Readings = dict[str, frozenset[str]]  # of one id: per vocabulary that has it, t
 
 
 def readings_of(ids: Iterable[str], knowledge: Knowledge, or_broader: bool) -> dict[str, Readings]:
-    """With `or_broader`, an ICD diagnosis that no vocabulary has is read as the nearest code above it."""
+    """What each id may stand for.
+
+    With `or_broader`, an ICD diagnosis that no vocabulary has is read as the nearest code above it.
+    """
     codes = {one: SourceCode.of(one) for one in ids}
     has_codes = "code" in knowledge.term_kinds
     asked = {
@@ -35,17 +38,20 @@ def readings_of(ids: Iterable[str], knowledge: Knowledge, or_broader: bool) -> d
     }
     own, known = _known(asked, knowledge) if asked else (set(), {})
     found = {one: _matches(one, asked.get(one, []), known, has_codes) for one in codes}
-    current = current_concepts(
-        {cui for some in found.values() for cuis in some.values() for cui in cuis} | own | {*codes}, knowledge
-    )
+    matched = {cui for by_vocabulary in found.values() for cuis in by_vocabulary.values() for cui in cuis}
+    current = current_concepts(matched | own | set(codes), knowledge)
+    readings = {}
     for one, code in codes.items():
-        if (itself := code.code if code.vocabulary == ITSELF else one) in own or itself in current:
+        itself = code.code if code.vocabulary == ITSELF else one
+        if itself in own or itself in current:
             # Only a number can be one concept's id and another's code.
             found[one] = (found[one] if one.isdigit() else {}) | {ITSELF: {itself}}
-    return {
-        one: {name: frozenset(new for cui in cuis for new in current.get(cui, [cui])) for name, cuis in some.items()}
-        for one, some in found.items()
-    }
+        readings[one] = {vocabulary: _replaced(cuis, current) for vocabulary, cuis in found[one].items()}
+    return readings
+
+
+def _replaced(cuis: set[str], current: dict[str, list[str]]) -> frozenset[str]:
+    return frozenset(new for cui in cuis for new in current.get(cui, [cui]))
 
 
 def _known(
@@ -115,7 +121,7 @@ def current_concepts(cuis: set[str], knowledge: Knowledge) -> dict[str, list[str
 
 
 def vocabularies_in_use(readings: dict[str, Readings]) -> list[str]:
-    """Those that it takes to explain the bare codes, the one that explains most first."""
+    """The fewest vocabularies that have the bare codes, the one that has most first."""
     bare = {one: some for one, some in readings.items() if ":" not in one and (one.isdigit() or ITSELF not in some)}
     numbers = [some for one, some in bare.items() if one.isdigit() and ITSELF not in some]
     if is_thin(sum(map(bool, numbers)), len(numbers)):  # a site's own numbers, some of which are codes by chance
@@ -124,12 +130,15 @@ def vocabularies_in_use(readings: dict[str, Readings]) -> list[str]:
     for one, some in bare.items():
         for vocabulary in some:
             having[vocabulary].add(one)
-    used, left = list[str](), set(bare)
-    while gains := {name: gain for name, ids in having.items() if (gain := len(ids & left)) * CHANCE > len(ids)}:
+    used: list[str] = []
+    left = set(bare)
+    while True:
+        gains = {name: len(ids & left) for name, ids in having.items() if len(ids & left) * CHANCE > len(ids)}
+        if not gains:
+            return used
         best = sorted(name for name, gain in gains.items() if gain == max(gains.values()))
         used += [ITSELF] if ITSELF in best else best
         left = left.difference(*(having[name] for name in used))
-    return used
 
 
 def settled(readings: dict[str, Readings], in_use: Collection[str], preferred: Sequence[str]) -> dict[str, list[str]]:
@@ -138,7 +147,8 @@ def settled(readings: dict[str, Readings], in_use: Collection[str], preferred: S
     concepts = {}
     for one, some in readings.items():
         for tier in [list(some)] if ":" in one else [*tiers, [ITSELF]]:
-            if len(ways := {some[name]: name for name in sorted(tier) if name in some}) > 1:
+            ways = {some[name]: name for name in sorted(tier) if name in some}  # a vocabulary for each meaning
+            if len(ways) > 1:
                 raise InputError(
                     f"the code {one} means one thing in {' and another in '.join(map(usual_name, ways.values()))}: say "
                     "which vocabulary the codes are of, in a column, in input.sources.NAME.vocabulary, or in "

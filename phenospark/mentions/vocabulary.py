@@ -41,9 +41,9 @@ OMOP_CONCEPT = Layout(
 def find_aliases(
     spark: SparkSession, ids: pa.Array, settings: InputSettings, knowledge: Knowledge | None, in_use: Sequence[str] = ()
 ) -> tuple[Aliases, dict[str, list[str]]]:
-    """For the ids in use, and the facts: cautions, and the vocabularies of bare codes, with those `in_use` before.
+    """The standard concepts of each id that is not one itself. A result's test is mapped, and its direction stays.
 
-    A result's test is mapped, and its direction stays.
+    With them come facts for the manifest: cautions, and the vocabularies of bare codes, after those already `in_use`.
     """
     parts = {one: split_result(one) for one in ids.to_pylist()}
     given = sorted({test for test, _ in parts.values()})
@@ -53,7 +53,8 @@ def find_aliases(
     standard = settled(readings, in_use, settings.vocabularies)
     aliases = {}
     for one, (test, direction) in parts.items():
-        cuis = standard.get(cui := crossed.get(test, test), [cui])
+        mapped = crossed.get(test, test)
+        cuis = standard.get(mapped, [mapped])
         if cuis != [test]:
             aliases[one] = [with_direction(cui, direction) for cui in cuis]
 
@@ -101,7 +102,9 @@ def _on_codes(ids: Iterable[str], standard: Aliases, of_bare_codes: Sequence[str
         f"{count:,} of {totals[name]:,} {f'{usual_name(name)} codes' if name else 'bare ids'}"
         for name, count in lacking.most_common(MOST_VOCABULARIES)
     ]
-    return remarks + [f"The knowledge lacks {', '.join(counts)}: they stay as they are."] * bool(counts)
+    if counts:
+        remarks.append(f"The knowledge lacks {', '.join(counts)}: they stay as they are.")
+    return remarks
 
 
 def _on_triples(used: pa.Array, knowledge: Knowledge) -> list[str]:
@@ -141,7 +144,7 @@ def _lowest(pairs: DataFrame) -> dict[str, str]:
 def described(counts: pa.Table, codes: Codes, aliases: Aliases, knowledge: Knowledge | None) -> pa.Table:
     """The `concepts` table, from the census and the names and types that came with the mentions.
 
-    A source code's name is for want of a better: it may say more than the concept that it maps to.
+    A source code's name is the last resort, since it may say more than the concept that it maps to.
     """
     cuis, given = whole(counts["cui"]), codes.concepts
     standard = renamed(whole(given["cui"]), aliases)
@@ -150,7 +153,8 @@ def described(counts: pa.Table, codes: Codes, aliases: Aliases, knowledge: Knowl
     names, _ = _per_concept(cuis, given["cui"], given["name"], given["semantic_type"])
     known_types = pa.nulls(len(cuis), pa.string())
     if knowledge and {"name", "type"}.intersection(knowledge.term_kinds):
-        found = to_arrow(_about(knowledge.terms.where("kind in ('name', 'type')"), tests := tests_of(cuis)))
+        tests = tests_of(cuis)
+        found = to_arrow(_about(knowledge.terms.where("kind in ('name', 'type')"), tests))
         of_kind = (pc.if_else(pc.equal(found["kind"], kind), found["value"], None) for kind in ("name", "type"))
         known_names, known_types = _per_concept(tests, found["id"], *of_kind)
         names = pc.coalesce(names, known_names)

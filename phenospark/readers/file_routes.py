@@ -75,8 +75,9 @@ def _large_files(spark: SparkSession, listing: Listing, sizes: dict[str, int], r
 
 def _through_spark(spark: SparkSession, path: str, file_format: str, reader: Reader) -> Outputs:
     frame = spark.read.options(**file_options(path)).format(file_format).load(literal(path))
-    folders = {name: F.lit(value) for name, value in folder_columns(path).items() if name not in frame.columns}
-    table = frames.open_table(spark, frame.withColumns(folders), reader.layout)
+    folders = folder_columns(path, reader.layout, frame.columns)
+    frame = frame.withColumns({name: F.lit(value) for name, value in folders.items()})
+    table = frames.open_table(spark, frame, reader.layout)
     return read_rows(table, reader, without_scheme(path), can_sample=True)
 
 

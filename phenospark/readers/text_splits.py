@@ -24,7 +24,7 @@ UNSPLIT = dict.fromkeys(["spark.sql.files.openCostInBytes", "spark.sql.files.max
 
 
 def lines_of(spark: SparkSession, paths: list[str]) -> DataFrame:
-    """Each line's bytes with its line end, its file as a place in `paths`, and its split's first and last byte."""
+    """Each line's bytes with its line end; its file's `path`, if there are several; and where its split lies."""
     lines = spark.read.options(**file_options(*paths), lineSep="\n").text([literal(path) for path in paths])
     return lines.selectExpr(
         r"concat(cast(value as binary), X'0A') as line",
@@ -41,10 +41,8 @@ def opened(
     for (encoded, offset, is_last), runs in groupby(_runs(lines), lambda run: run[0]):
         path = unquote(encoded).replace("file:///", "file:/") if encoded else next(iter(starts))
         size, start = starts[path]
-        split, file = (
-            Split(_without_last_line_end((run[1] for run in runs), size), offset, is_last),
-            describe(path, size),
-        )
+        file = describe(path, size)
+        split = Split(_without_last_line_end((piece for _, piece in runs), size), offset, is_last)
         try:
             start = start if offset else split.peek(2 * HEAD_BYTES)
             yield Source(file, partial(pa.PythonFile, split, "r"), start, split)

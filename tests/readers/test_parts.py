@@ -16,7 +16,7 @@ from phenospark.config import InputSettings
 from phenospark.errors import InputError
 from phenospark.readers import text_splits
 from phenospark.readers.files.sources import InputFile
-from phenospark.readers.knowledge import formats as knowledge
+from phenospark.readers.knowledge import parsing as knowledge
 from phenospark.readers.mentions import formats as mentions
 from tests.helpers import settled, source
 from tests.readers import writers

@@ -9,12 +9,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from phenospark.config import InputSettings
 from phenospark.errors import InputError
+from phenospark.mentions.clean import Cleaner
+from phenospark.mentions.notes import clean_notes, notes_layout
 from phenospark.readers.cells.dates import AMBIGUOUS
 from phenospark.readers.cells.values import whole_number
 from phenospark.readers.cells.words import Unusable
 from phenospark.readers.lists.gold import read_gold
 from phenospark.readers.lists.seeds import read_seeds
+from phenospark.readers.reader import read_tables
 from tests.helpers import read, source
 from tests.readers.writers import SAVED, workbook
 
@@ -49,6 +53,7 @@ def dated(first, second):
         "Mentions, by patient\nsep=,\n\n" + CLEAN,
         CLEAN.replace("\n7", "\n\n   \n,,,,\n7") + "\n\n",
         CLEAN.replace("\n7", "\npatient_id,cui,note_date,score,negated\n7"),
+        "".join(f"\ufeffcui,patient_id,note_date,score,negated\n{c},{p},{d},{s},{n}\n" for p, c, d, s, n in ROWS),
         CLEAN.replace("false", "N").replace("true", "Y"),
         CLEAN.replace("false", "0").replace("true", "TRUE"),
         CLEAN.replace("C0000001", "c0000001"),
@@ -121,6 +126,15 @@ def test_numeric_ids_and_partition_folders():
     assert (mention["patient_id"], mention["cui"], mention["note_date"]) == ("12", "201826", date(2024, 5, 6))
 
 
+@pytest.mark.parametrize("write", SAVED.values(), ids=SAVED)
+def test_a_folder_supplies_only_a_column_that_the_file_lacks(write):
+    content = write(pa.table({"icd10": ["E11"], "service_date": ["2019-02-03"]}))
+    [mention], _ = read(source(content, "/in/date=2024-05-06/MRN=7/f"), columns={"patient_id": "mrn"})
+    assert (mention["patient_id"], mention["note_date"]) == ("7", date(2019, 2, 3))
+    with pytest.raises(InputError, match="column neg_flag is not read"):
+        read(source(content, "/in/neg_flag=1/f"))
+
+
 @pytest.mark.parametrize(
     ("row", "reason"),
     [
@@ -186,6 +200,14 @@ def test_accents_survive_the_encodings_of_windows(tmp_path, encoding):
     assert [mention["name"], *read_seeds(str(path))] == ["Sjögren’s", "Sjögren’s", "Behçet"]
 
 
+def test_a_bare_list_has_a_whole_seed_on_each_line(tmp_path):
+    (path := tmp_path / "seeds").write_text('Diabetes mellitus, type 2\n\nc0004096,,\n"2,4-D poisoning"\nC0004096\n')
+    assert read_seeds(str(path)) == {one: [one] for one in ("Diabetes mellitus, type 2", "C0004096", "2,4-D poisoning")}
+    path.write_text("C0011849\nasthma,C0004096\n")
+    with pytest.raises(InputError, match="line 2: it has several columns, and no header"):
+        read_seeds(str(path))
+
+
 def test_gold_on_several_sheets_with_ids_that_went_through_a_float():
     header = ["patient_id", "label"]
     content = workbook({"Notes": [["Ask Dr. X"]], "A": [header, [101, 1]], "B": [header, ["102.0", "no"]]})
@@ -221,3 +243,12 @@ def test_an_instant_gets_its_day_in_the_zone_that_is_set(zone, day):
     instant = pa.array([datetime(2024, 5, 7, 2, tzinfo=UTC)], pa.timestamp("us", "Asia/Tokyo"))
     pq.write_table(pa.table({"cui": ["C1"], "note_date": instant}), content := io.BytesIO())
     assert read(content.getvalue(), time_zone=zone)[0][0]["note_date"] == date(2024, 5, day)
+    with pytest.raises(InputError, match="time_zone: Central is not known"):
+        read(content.getvalue(), time_zone="Central")
+
+
+def test_ambiguous_dates_in_the_notes_table_stop_the_run():
+    cleaner = Cleaner(InputSettings())
+    [raw] = read_tables(iter([source("note_id,patient_id,date\n1,7,01/02/2024\n")]), notes_layout(cleaner.settings))
+    clean_notes(raw, cleaner)
+    assert cleaner.findings.refusals == {f"/in/p1/note.txt, {AMBIGUOUS}"}

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 
 @dataclass
 class Conventions:
+    """A sign is any text that stands for one such fact, as `dmy /in/a.csv` does for a file whose days come first."""
+
     known: frozenset[str] = frozenset()  # from an earlier reading
     seen: set[str] = field(default_factory=set)
     missed: set[str] = field(default_factory=set)
@@ -18,6 +20,7 @@ class Conventions:
         self.seen.add(sign)
 
     def shows(self, sign: str) -> bool:
+        """Whether the sign is known so far. If it is not, that is noted."""
         if sign in self.known or sign in self.seen:
             return True
         self.missed.add(sign)

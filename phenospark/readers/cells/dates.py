@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from dateutil import parser
 
 from phenospark.arrays import factorize, plain
+from phenospark.errors import InputError
 from phenospark.readers.cells.conventions import Conventions
 from phenospark.readers.cells.values import converted, text
 from phenospark.readers.cells.words import Unusable, word
@@ -39,7 +40,7 @@ def dates(
     """Whether day or month comes first is settled per file, by a value that can be read only one way."""
     column = plain(column)
     if pa.types.is_timestamp(column.type) and column.type.tz:  # an instant, on which Spark puts the JVM's zone
-        column = pc.local_timestamp(column.cast(pa.timestamp(column.type.unit, zone)))
+        column = _in_zone(column, zone)
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return column.cast(pa.date32(), safe=False), pa.nulls(len(column), pa.string())
     column = text(column).dictionary_encode()
@@ -71,6 +72,14 @@ def dates(
         return readings[shown[0]]
 
     return converted([column, files], read, pa.date32())
+
+
+def _in_zone(instants: pa.Array, zone: str) -> pa.Array:
+    zoned = instants.cast(pa.timestamp(instants.type.unit, zone))
+    try:
+        return pc.local_timestamp(zoned)
+    except pa.ArrowInvalid:
+        raise InputError(f"input.time_zone: {zone} is not known; give a name such as America/Chicago") from None
 
 
 @lru_cache(maxsize=200_000)

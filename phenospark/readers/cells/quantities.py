@@ -24,7 +24,7 @@ class Quantities(NamedTuple):
 
     numbers: np.ndarray  # two rows: if the decimal sign is a point, and if it is a comma. They differ for 1,200
     side: np.ndarray  # -1 where it may be lower, and 1 where it may be higher
-    shows: np.ndarray
+    shows: np.ndarray  # POINT, COMMA, UNCLEAR_COMMA or 0
 
     @classmethod
     def of(cls, column: pa.Array) -> "Quantities":
@@ -39,7 +39,9 @@ class Quantities(NamedTuple):
         return cls(read[:2], *read[2:].astype(int))
 
     def otherwise(self, other: "Quantities") -> "Quantities":
-        return Quantities(*(np.where(np.isnan(self.numbers[0]), *pair) for pair in zip(other, self, strict=True)))
+        """With the other's in each row that has no number."""
+        empty = np.isnan(self.numbers[0])
+        return Quantities(*(np.where(empty, theirs, own) for theirs, own in zip(other, self, strict=True)))
 
     def with_operators(self, operators: pa.Array) -> "Quantities":
         """From a column that holds the `<` of `<5`."""
@@ -51,7 +53,8 @@ class Quantities(NamedTuple):
 
 def range_ends(written: str | None) -> tuple[str | None, str | None]:
     """From `3.5-5.1`, `<200` or `>=60`."""
-    if found := RANGE.fullmatch(written := _tidy(written)):
+    written = _tidy(written)
+    if found := RANGE.fullmatch(written):
         return found[1], found[2]
     side, _ = _sides(written)
     return written if side > 0 else None, written if side < 0 else None
@@ -69,17 +72,26 @@ def _sides(sign: str) -> tuple[int, int]:
 
 
 def _next(numbers: np.ndarray, side: np.ndarray | int) -> np.ndarray:
+    """The nearest float on that side, or the number itself for a side of 0."""
     return np.where(side, np.nextafter(numbers, np.copysign(np.inf, side)), numbers)
 
 
-def _read(written: str | None) -> tuple[float, ...]:
-    """The fields of Quantities."""
-    sign, number = found.groups() if (found := QUANTITY.fullmatch(_tidy(written))) else ("", "none")
-    readings = {}
-    if WITH_POINT.fullmatch(number):
-        readings[POINT] = float(number.replace(",", ""))
-    if WITH_COMMA.fullmatch(number):
-        readings[COMMA] = float(number.replace(".", "").replace(",", "."))
-    numbers, (side, beyond) = list(readings.values()) or [np.nan], _sides(sign)
-    shows = sum(readings) if len(readings) < 2 else UNCLEAR_COMMA * ("," in number)
-    return *_next(np.array([numbers[0], numbers[-1]]), beyond), side, shows
+def _read(written: str | None) -> tuple[float, float, int, int]:
+    """One row of Quantities: the number with either decimal sign, its side, and what it shows."""
+    found = QUANTITY.fullmatch(_tidy(written))
+    if not found:
+        return np.nan, np.nan, 0, 0
+    sign, number = found.groups()
+    with_point = float(number.replace(",", "")) if WITH_POINT.fullmatch(number) else None
+    with_comma = float(number.replace(".", "").replace(",", ".")) if WITH_COMMA.fullmatch(number) else None
+    if with_point is not None and with_comma is not None:
+        numbers, shows = [with_point, with_comma], UNCLEAR_COMMA if "," in number else 0
+    elif with_point is not None:
+        numbers, shows = [with_point, with_point], POINT
+    elif with_comma is not None:
+        numbers, shows = [with_comma, with_comma], COMMA
+    else:
+        numbers, shows = [np.nan, np.nan], 0
+    side, beyond = _sides(sign)
+    by_point, by_comma = _next(np.array(numbers), beyond)
+    return by_point, by_comma, side, shows

@@ -82,13 +82,16 @@ def _against_range(given: Columns, wanted: np.ndarray, conventions: Conventions)
     """Null without a number or a range; and which wanted rows depend on a decimal sign that is unclear."""
     ends = per_value(text(given["reference_range"]), range_ends, pa.struct([("low", "string"), ("high", "string")]))
     value = Quantities.of(given["value_as_number"]).otherwise(Quantities.of(given["value"]))
-    lows, highs = (
-        Quantities.of(given[f"range_{end}"]).otherwise(Quantities.of(ends.field(end))) for end in (LOW, HIGH)
-    )
-    (number, side, _), low, high = value.with_operators(given["operator"]), lows.numbers, highs.numbers
+    lows = Quantities.of(given["range_low"]).otherwise(Quantities.of(ends.field("low")))
+    highs = Quantities.of(given["range_high"]).otherwise(Quantities.of(ends.field("high")))
+    value = value.with_operators(given["operator"])
+    number, low, high = value.numbers, lows.numbers, highs.numbers
     # Exports write 0 to 0 where there is no range.
-    usable = ~(np.isnan(number) | np.isnan(low) & np.isnan(high) | (low == 0) & (high == 0) | (low > high))
-    by_point, by_comma = np.select([~usable, (number > high) & (side >= 0), (number < low) & (side <= 0)], [0, 1, 2], 3)
+    no_range = (np.isnan(low) & np.isnan(high)) | ((low == 0) & (high == 0)) | (low > high)
+    is_high = (number > high) & (value.side >= 0)
+    is_low = (number < low) & (value.side <= 0)
+    # Places in the list of outcomes below, for either decimal sign.
+    by_point, by_comma = np.select([np.isnan(number) | no_range, is_high, is_low], [0, 1, 2], 3)
     shows = value.shows | lows.shows | highs.shows
     has_commas, unclear = _decimal_signs(shows, given["file"], wanted & (by_point != by_comma), conventions)
     return strings([None, HIGH, LOW, NORMAL]).take(np.where(has_commas, by_comma, by_point)), unclear

@@ -13,11 +13,12 @@ import pyarrow.parquet as pq
 
 from phenospark.arrays import strings
 from phenospark.readers.cells.values import as_text
-from phenospark.readers.files.folders import folder_columns, from_folders, with_constants
+from phenospark.readers.files.folders import FileColumns
 from phenospark.readers.files.layout import WATCHED_ROWS, Layout
 from phenospark.readers.files.sources import Source
 
 BATCH_ROWS = 1 << 20
+BATCH_OBJECTS = 50_000
 
 
 def columnar_format(start: bytes) -> str | None:
@@ -28,19 +29,15 @@ def _watched(layout: Layout, header: list[str]) -> list[str]:
     return [header[place] for place in layout.watched(header)]
 
 
-def _stored_columns(source: Source, layout: Layout, header: list[str]) -> dict[str, str]:
-    folders = {name: value for name, value in folder_columns(source.file.path).items() if name not in header}
-    places = layout.select(header + list(folders), source.error)
-    layout.check(
-        {name: [folders[name]] for name in _watched(layout, header + list(folders)) if name in folders}, source.error
-    )
-    return {name: header[place] for name, place in places.items() if place < len(header)}
-
-
-def _named(source: Source, layout: Layout, batch: pa.RecordBatch, columns: dict[str, str], done: int) -> pa.Table:
-    table = {name: batch[theirs] for name, theirs in columns.items()}
+def _named(batch: pa.RecordBatch, header: list[str], columns: FileColumns, done: int) -> pa.Table:
+    """Under our names, with each row's number as its `line`."""
+    table = {name: batch[header[place]] for name, place in columns.places.items()}
     table["line"] = np.arange(done + 1, done + 1 + len(batch))
-    return with_constants(pa.table(table), from_folders(source, layout, list(columns.values())))
+    return columns.with_constants(pa.table(table))
+
+
+def _wanted(header: list[str], columns: FileColumns) -> list[str]:
+    return list({header[place] for place in columns.places.values()})
 
 
 def _texts(batch: pa.RecordBatch) -> dict[str, list[Any]]:
@@ -54,42 +51,47 @@ def read_parquet(source: Source, layout: Layout) -> Iterator[pa.Table]:
     with source.raw() as stream:
         first = pq.ParquetFile(stream)
         schema, metadata = first.schema_arrow, first.metadata
-        columns = _stored_columns(source, layout, schema.names)
-        if source.is_first and (watched := _watched(layout, schema.names)):
+        header = schema.names
+        columns = FileColumns.of(source, layout, header)
+        if source.is_first and (watched := _watched(layout, header)):
             for batch in itertools.islice(first.iter_batches(WATCHED_ROWS, columns=watched, use_threads=False), 1):
                 layout.check(_texts(batch), source.error)
-        texts = [name for name in columns.values() if schema.field(name).type in (pa.string(), pa.large_string())]
+        wanted = _wanted(header, columns)
+        texts = [name for name in wanted if schema.field(name).type in (pa.string(), pa.large_string())]
         file = pq.ParquetFile(stream, metadata=metadata, read_dictionary=texts, coerce_int96_timestamp_unit="ms")
         starts = np.cumsum([0] + [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)])
         for group in range(metadata.num_row_groups):
             if source.byte_range and metadata.row_group(group).column(0).data_page_offset not in source.byte_range:
                 continue
             done = starts[group]
-            for batch in file.iter_batches(BATCH_ROWS, [group], list(set(columns.values())), use_threads=False):
-                yield _named(source, layout, batch, columns, done)
+            for batch in file.iter_batches(BATCH_ROWS, [group], wanted, use_threads=False):
+                yield _named(batch, header, columns, done)
                 done += len(batch)
 
 
 def read_orc(source: Source, layout: Layout) -> Iterator[pa.Table]:
     with source.raw() as stream:
-        file, done = pyarrow.orc.ORCFile(stream), 0
-        columns = _stored_columns(source, layout, file.schema.names)
-        if file.nstripes and (watched := _watched(layout, file.schema.names)):
+        file = pyarrow.orc.ORCFile(stream)
+        header = file.schema.names
+        columns = FileColumns.of(source, layout, header)
+        if file.nstripes and (watched := _watched(layout, header)):
             layout.check(_texts(file.read_stripe(0, watched)[:WATCHED_ROWS]), source.error)
+        done = 0
         for stripe in range(file.nstripes):
-            batch = file.read_stripe(stripe, list(set(columns.values())))
-            yield _named(source, layout, batch, columns, done)
+            batch = file.read_stripe(stripe, _wanted(header, columns))
+            yield _named(batch, header, columns, done)
             done += len(batch)
 
 
 def read_objects(source: Source, layout: Layout, objects: Iterator[dict[str, Any]]) -> Iterator[pa.Table]:
     """Values become text, so that a column may hold 7 in one row and "007" in the next."""
-    done, seen = source.first_line - 1, dict[str, None]()
-    while rows := list(itertools.islice(objects, 50_000)):
-        seen |= dict.fromkeys(key for row in rows for key in row)
-        columns = _stored_columns(source, layout, list(seen))
-        sample = {key: [row.get(key) for row in rows[:WATCHED_ROWS]] for key in _watched(layout, list(seen))}
+    header: list[str] = []  # every key so far
+    done = source.first_line - 1
+    while rows := list(itertools.islice(objects, BATCH_OBJECTS)):
+        header = list(dict.fromkeys(itertools.chain(header, *rows)))
+        columns = FileColumns.of(source, layout, header)
+        sample = {key: [row.get(key) for row in rows[:WATCHED_ROWS]] for key in _watched(layout, header)}
         layout.check(sample, source.error)
-        batch = pa.record_batch({key: strings([as_text(row.get(key)) for row in rows]) for key in columns.values()})
-        yield _named(source, layout, batch, columns, done)
+        texts = {key: strings([as_text(row.get(key)) for row in rows]) for key in _wanted(header, columns)}
+        yield _named(pa.record_batch(texts), header, columns, done)
         done += len(rows)

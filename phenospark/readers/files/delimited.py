@@ -12,17 +12,21 @@ import pyarrow.csv
 import pyarrow.orc
 
 from phenospark.arrays import flags
-from phenospark.readers.files.folders import from_folders, with_constants
+from phenospark.readers.files.folders import FileColumns
 from phenospark.readers.files.layout import Layout
-from phenospark.readers.files.sources import CHUNK_BYTES, NOT_UTF8, Source
+from phenospark.readers.files.sources import BOM, CHUNK_BYTES, NOT_UTF8, Source
 
 TITLE_LINES = 100
+LONGEST_LINE = 100_000  # that Python's csv module is given, which refuses a field much longer
+SWALLOWED = "a quote opens here and swallows the rows that follow"
 WRONG_WIDTH = "the row has more or fewer fields than the header"
 
 
 @dataclass(frozen=True)
 class Dialect:
-    header: list[str]
+    """How to split a file's rows, and how much lies above them."""
+
+    header: list[str]  # of a format that has none, a blank for each field
     delimiter: str = ","
     skip_bytes: int = 0
     skip_lines: int = 0
@@ -37,39 +41,55 @@ def find_header(source: Source, layout: Layout) -> Dialect:
         raise source.error(NOT_UTF8)
     if source.head.startswith(b"PK\x03\x04"):
         raise source.error("it is a workbook or a zip archive: save it as CSV, or unpack it")
-    best, most, offset = Dialect([]), (False, 0), 0
+    best, offset = Dialect([]), 0
+    best_fit = (False, 0)  # whether every required column is there, and how many of ours are
     for number, line in enumerate(source.head.splitlines(keepends=True)[:TITLE_LINES], 1):
         offset += len(line)
-        text = line.decode("utf-8-sig", "replace").strip("\r\n")[:100_000]
+        text = line.decode("utf-8-sig", "replace").strip("\r\n")
         for delimiter in ",\t;|":
-            header = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
-            found, quote = layout.match(header), not (layout.bare_quotes and delimiter == "\t") and '"'
-            if (merit := (not layout.missing(found), len(found))) > most:
-                best, most = Dialect(header, delimiter, offset, number, quote), merit
-        if most[0] and most[1] > 1:
+            header = _cells(text, delimiter)
+            found = layout.match(header)
+            fit = (not layout.missing(found), len(found))
+            if fit > best_fit:
+                quote = False if layout.bare_quotes and delimiter == "\t" else '"'
+                best, best_fit = Dialect(header, delimiter, offset, number, quote), fit
+        if best_fit >= (True, 2):  # one column's name alone may be a word in a title
             break
     return best
 
 
+def _cells(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line[:LONGEST_LINE]], delimiter=delimiter, skipinitialspace=True), [])
+
+
 def read_delimited(source: Source, layout: Layout, dialect: Dialect) -> Iterator[pa.Table]:
-    places, may_be_cut = layout.select(dialect.header, source.error), source.may_end_mid_line()
+    columns = FileColumns.of(source, layout, dialect.header)
+    if not columns.places:
+        raise source.error("it has no header, or none of its columns is one that is wanted")
     layout.check(_first_cells(source, dialect, layout.watched(dialect.header)), source.error)
-    constants = from_folders(source, layout, dialect.header)
     first_line = source.first_line + (dialect.skip_lines if source.is_first else 0)
+    may_be_cut = source.may_end_mid_line()
     with source.open() as stream:
         stream.read(dialect.skip_bytes if source.is_first else 0)
-        for table in parse_delimited(source, stream, dialect, places, first_line, may_be_cut):
+        for table in parse_delimited(source, stream, dialect, columns.places, first_line, may_be_cut):
             if "problem" not in table.column_names:
                 _refuse_open_quote(source, table, dialect)
-                first = next(iter(places))  # files that were joined end to end repeat their header
-                table = table.filter(pc.not_equal(table[first], dialect.header[places[first]]))
-            yield with_constants(table, constants)
+                table = _without_headers(table, dialect, columns.places)
+            yield columns.with_constants(table)
     if dialect.quote and source.split and not source.is_last and source.split.quotes % 2:
         raise source.error("a part of it ends inside quotes")
 
 
+def _without_headers(table: pa.Table, dialect: Dialect, places: dict[str, int]) -> pa.Table:
+    """Files that were joined end to end repeat their header, each after its own byte-order mark."""
+    ours, place = next(iter(places.items()))
+    name = dialect.header[place]
+    spellings = [name, f" {name}", f"\ufeff{name}", f'\ufeff"{name}"']
+    return table.filter(pc.invert(pc.is_in(table[ours], pa.array(spellings))))
+
+
 def _first_cells(source: Source, dialect: Dialect, places: list[int]) -> dict[str, list[str]]:
-    text = source.head[dialect.skip_bytes :][:100_000].decode(errors="replace") if places else ""
+    text = source.head[dialect.skip_bytes :][:LONGEST_LINE].decode(errors="replace") if places else ""
     lines = io.StringIO(text if dialect.quote else text.replace('"', ""), newline=None)
     rows = list(csv.reader(lines, delimiter=dialect.delimiter))
     return {dialect.header[place]: [row[place] for row in rows if place < len(row)] for place in places}
@@ -78,8 +98,9 @@ def _first_cells(source: Source, dialect: Dialect, places: list[int]) -> dict[st
 def parse_delimited(
     source: Source, stream: pa.NativeFile, dialect: Dialect, places: dict[str, int], first_line: int, may_be_cut: bool
 ) -> Iterator[pa.Table]:
-    """A row's line is exact unless a quoted value above it holds a line break."""
-    width, odd = len(dialect.header), []
+    """The columns at `places`, as text. A row's `line` is exact unless a quoted value above it holds a line break."""
+    width = len(dialect.header)
+    odd: list[tuple[int, str]] = []  # the number, from 0, and the text of each row that has another width
 
     def set_aside(row: pyarrow.csv.InvalidRow) -> str:
         odd.append((row.number - 1, row.text))
@@ -118,19 +139,29 @@ def parse_delimited(
         yield _without_blank_rows(table, list(places))
         done += len(batch)
 
+    last_line = first_line + done + len(odd) - 1
+    lines = [(first_line + number, text) for number, text in odd]
+    yield from _odd_rows(source, lines, dialect, places, last_line if may_be_cut else None)
+
+
+def _odd_rows(
+    source: Source, lines: list[tuple[int, str]], dialect: Dialect, places: dict[str, int], cut_line: int | None
+) -> Iterator[pa.Table]:
+    """Those that only have empty fields too many are mended. `cut_line` is the last, if it has no line end."""
+    width = len(dialect.header)
     mended, broken = [], []
-    for number, text in odd:
+    for line, text in lines:
         if "\n" in text.strip():
-            raise source.error("a quote opens here and swallows the rows that follow", first_line + number)
-        cells = next(csv.reader([text[:100_000]], delimiter=dialect.delimiter, skipinitialspace=True), [])
+            raise source.error(SWALLOWED, line)
+        cells = _cells(text, dialect.delimiter)
         if not any(map(str.strip, cells)):
             continue
         if len(cells) >= width and not any(map(str.strip, cells[width:])):
-            mended.append({name: cells[place] for name, place in places.items()} | {"line": first_line + number})
-        elif may_be_cut and len(cells) < width and number == done + len(odd) - 1:
-            raise source.error("the file is truncated: it stops in the middle of a row", first_line + number)
+            mended.append({name: cells[place] for name, place in places.items()} | {"line": line})
+        elif len(cells) < width and line == cut_line:
+            raise source.error("the file is truncated: it stops in the middle of a row", line)
         else:
-            broken.append(first_line + number)
+            broken.append(line)
     if mended:
         yield pa.Table.from_pylist(mended)
     if broken:
@@ -154,4 +185,11 @@ def _refuse_open_quote(source: Source, table: pa.Table, dialect: Dialect) -> Non
             swallowed = flags(pc.match_substring(column, "\n")) & (separators >= len(dialect.header) - 1)
             if swallowed.any():
                 line = table["line"][int(swallowed.argmax())].as_py()
-                raise source.error("a quote opens here and swallows the rows that follow", line)
+                raise source.error(SWALLOWED, line)
+
+
+def parse_headerless(source: Source, dialect: Dialect, places: dict[str, int]) -> Iterator[pa.Table]:
+    """For a format whose fields are known by their places, and which has one row to a line."""
+    for line, chunk in source.chunks():
+        rows = pa.BufferReader(chunk.removeprefix(BOM))
+        yield from parse_delimited(source, rows, dialect, places, line, may_be_cut=not chunk.endswith(b"\n"))

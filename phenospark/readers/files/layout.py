@@ -19,6 +19,7 @@ Complaint = Callable[[str], Exception]
 
 @lru_cache(maxsize=10_000)
 def squeezed(name: str) -> str:
+    """What `Patient ID` and `patient_id` have in common."""
     return re.sub(r"[\W_]+", "", name.lower())
 
 
@@ -35,6 +36,7 @@ class Layout:
     met: set[str] = field(default_factory=set)  # each header that was read, as `described`
 
     def match(self, header: Sequence[str]) -> dict[str, int]:
+        """The place in the header of each of our columns that it has."""
         given = [squeezed(name) for name in header]
         taken = {squeezed(name) for name in [*self.renamed.values(), *self.ignored]}
         found = {}
@@ -49,18 +51,19 @@ class Layout:
         return [self.renamed.get(n, n) for n in dict.fromkeys([*self.required, *self.renamed]) if n not in found]
 
     def problem(self, header: Sequence[str]) -> str | None:
-        """Quotes a header only once it is known to be one: in a file without one, that is a patient's row."""
+        """Why the header does not fit. It is not quoted if a column is missing, as it may then be a patient's row."""
         found, given = self.match(header), [squeezed(name) for name in header]
         if missing := self.missing(found):
             return f"missing column {', '.join(missing)} (recognised: {', '.join(found) or 'none'})"
         if twice := [name for name, place in found.items() if given.count(given[place]) > 1]:
             return f"there are two columns named {twice[0]}"
-        return next(
-            (_maybe_context(header[place], "name") for place in self.unread(header) if names_context(header[place])),
-            None,
-        )
+        for place in self.unread(header):
+            if names_context(header[place]):
+                return _maybe_context(header[place], "name")
+        return None
 
     def select(self, header: Sequence[str], error: Complaint) -> dict[str, int]:
+        """As `match`, but a header that does not fit is refused, and one that does is noted for the summary."""
         if problem := self.problem(header):
             raise error(problem)
         self.met.add(self.described(header))
@@ -78,7 +81,7 @@ class Layout:
         return [place for place, name in enumerate(header) if place not in used and squeezed(name) not in ignored]
 
     def check(self, sample: Mapping[str, Iterable[Any]], error: Complaint) -> None:
-        """From the first values of each watched column."""
+        """Refuse a watched column whose first values look like context."""
         for name, values in sample.items():
             if states_context(map(as_text, values)):
                 raise error(_maybe_context(name, "values"))

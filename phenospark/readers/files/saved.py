@@ -79,7 +79,8 @@ def sheets(source: Source) -> list[Source]:
 
 
 def _as_utf8(content: bytes) -> bytes:
-    if content.isascii() or content.decode(errors="ignore").encode() == content:  # so executors seldom need the library
+    """Executors need not have the library, as long as their files are in UTF-8."""
+    if content.isascii() or content.decode(errors="ignore").encode() == content:
         return content
     from charset_normalizer import from_bytes
 

@@ -82,6 +82,8 @@ class Split(io.RawIOBase):
 
 @dataclass(frozen=True)
 class Source:
+    """A file, or the part of it that one task reads: a `split` of text, or a `byte_range` of Parquet."""
+
     file: InputFile
     raw: Callable[[], pa.NativeFile]
     start: bytes | None = None  # the file's first bytes, where `raw` cannot be asked for them
@@ -106,6 +108,15 @@ class Source:
         return (gzip.GzipFile(fileobj=stream) if self.compressed else stream).read(HEAD_BYTES)
 
     @property
+    def text_head(self) -> bytes:
+        """The head without a byte-order mark, for telling the format."""
+        return self.head.removeprefix(BOM)
+
+    @property
+    def is_json(self) -> bool:
+        return bool(re.match(rb"\s*(\[\s*)?\{", self.text_head))
+
+    @property
     def is_first(self) -> bool:
         return not (self.split and self.split.offset) and not (self.byte_range and self.byte_range.start)
 
@@ -118,7 +129,7 @@ class Source:
         """A file that is Parquet only by its name is read whole by its first range."""
         if self.byte_range and self.byte_range.start:
             return not self._start.startswith(b"PAR1")
-        return not self.head.removeprefix(BOM).strip()
+        return not self.text_head.strip()
 
     @property
     def first_line(self) -> int:

@@ -1,6 +1,5 @@
 """A table in any format, read as columns under our names."""
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,7 +10,7 @@ import pyarrow.orc
 from phenospark.readers.files.columnar import columnar_format, read_objects, read_orc, read_parquet
 from phenospark.readers.files.delimited import find_header, read_delimited
 from phenospark.readers.files.layout import Layout
-from phenospark.readers.files.sources import BOM, Source
+from phenospark.readers.files.sources import Source
 from phenospark.readers.files.streams import JsonStream
 
 
@@ -23,7 +22,7 @@ def read_table(source: Source, layout: Layout) -> Iterator[pa.Table]:
     """Each table also has `line`. Rows that could not be split into fields come as `line` and `problem` alone."""
     if kind := columnar_format(source.head):
         return read_parquet(source, layout) if kind == "parquet" else read_orc(source, layout)
-    if re.match(rb"\s*(\[\s*)?\{", source.head.removeprefix(BOM)):
+    if source.is_json:
         return read_objects(source, layout, JsonStream(source).objects())
     return read_delimited(source, layout, find_header(source, layout))
 

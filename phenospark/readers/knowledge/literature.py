@@ -3,40 +3,38 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from phenospark.arrays import distinct, flags, whole
 from phenospark.readers.cells.values import problems_where, text
-from phenospark.readers.files.delimited import Dialect, find_header, parse_delimited, read_delimited
+from phenospark.readers.files.delimited import Dialect, find_header, parse_delimited, parse_headerless, read_delimited
 from phenospark.readers.files.layout import Layout
-from phenospark.readers.files.sources import BOM, Source
+from phenospark.readers.files.sources import Source
 from phenospark.readers.knowledge.predicates import NEGATION
 from phenospark.readers.knowledge.umls import terms
 
 PLACES = {"article": 2, "predicate": 3, "subject": 4, "subject_name": 5, "object": 8, "object_name": 9}
-HEADER = [
-    "predication_id",
-    "sentence_id",
-    "pmid",
-    "predicate",
-    "subject_cui",
-    "subject_name",
-    "",
-    "",
-    "object_cui",
-    "object_name",
-]
 PREDICATION = Layout(
-    {name: [HEADER[place]] for name, place in PLACES.items()} | NEGATION, ["article", "predicate", "subject", "object"]
+    {
+        "article": ["pmid"],
+        "predicate": [],
+        "subject": ["subject_cui"],
+        "subject_name": [],
+        "object": ["object_cui"],
+        "object_name": [],
+        **NEGATION,
+    },
+    ["article", "predicate", "subject", "object"],
 )
 DUMP_ROW = re.compile(rb'"?\d+"?([,\t])"?\d+"?\1[^,\t]*\1"?\w+"?\1"?[C\d]')
 ID_LIST = r"^(C\d{7}|\d+)?(\|(C\d{7}|\d+)?)*$"
 
 
 def is_semmeddb(source: Source) -> bool:
-    head = source.head.removeprefix(BOM)
+    head = source.text_head
     headed = re.search(rb"(?i)subject.?cui", head[:5000]) and re.search(rb"(?i)\bpmid\b", head[:5000])
     return bool(DUMP_ROW.match(head) or (headed and not re.match(rb"PAR1|ORC|\s*[\[{]", head)) or _is_sql(head))
 
@@ -47,7 +45,7 @@ def _is_sql(head: bytes) -> bool:
 
 def read_semmeddb(source: Source) -> Iterator[pa.Table]:
     """NLM writes Latin-1 with backslash escapes. A re-export's names may then lose an accent, and no id is harmed."""
-    head = source.head.removeprefix(BOM)
+    head = source.text_head
     if _is_sql(head):
         yield from _read_sql(source)
     elif found := DUMP_ROW.match(head):
@@ -55,9 +53,7 @@ def read_semmeddb(source: Source) -> Iterator[pa.Table]:
         if first.count(found[1]) < max(PLACES.values()):
             raise source.error("it has no header, and is not SemMedDB's PREDICATION table")
         dialect = Dialect([""] * (first.count(found[1]) + 1), found[1].decode(), escape="\\", encoding="latin-1")
-        for line, chunk in source.chunks():
-            rows = pa.BufferReader(chunk.removeprefix(BOM))
-            yield from parse_delimited(source, rows, dialect, PLACES, line, chunk[-1:] != b"\n")
+        yield from parse_headerless(source, dialect, PLACES)
     else:
         dialect = replace(find_header(source, PREDICATION), escape="\\", encoding="latin-1")
         yield from read_delimited(source, PREDICATION, dialect)
@@ -97,7 +93,7 @@ def predications(rows: pa.Table, origin: str) -> Iterator[pa.Table]:
 
 
 def is_semrep(source: Source) -> bool:
-    if re.search(rb"(?m)^SE\|[^|]*\|[^|]*\|\w+\|\d+\|(text|entity|relation)\|", source.head.removeprefix(BOM)):
+    if re.search(rb"(?m)^SE\|[^|]*\|[^|]*\|\w+\|\d+\|(text|entity|relation)\|", source.text_head):
         return True
     if re.search(rb"(?m)^\S+\.(ti|ab|tx)\.\d+\|relation\|", source.head):
         raise source.error("this is SemRep's short output: run SemRep with -F for the full-fielded one")
@@ -105,24 +101,36 @@ def is_semrep(source: Source) -> bool:
 
 
 def read_semrep(source: Source) -> Iterator[pa.Table]:
-    def ids(cui: str, genes: str) -> str:
-        return "|".join(piece for piece in [cui, *genes.split(",")] if piece not in ("", "None"))
-
     for first_line, chunk in source.chunks():
         rows, broken = [], []
         lines = chunk.decode("utf-8-sig", "replace").split("\n")
         for line, content in enumerate(lines, first_line):
-            f = content.split("|")
-            if f[0] != "SE" or f[5:6] != ["relation"]:
+            fields = content.split("|")
+            if fields[0] != "SE" or fields[5:6] != ["relation"]:
                 continue
-            if len(f) == 41:
-                predicate = f"NEG_{f[22]}" if f[23] == "negation" else f[22]
-                rows.append((f[1], predicate, ids(f[8], f[12]), f[9], ids(f[28], f[32]), f[29], line))
+            if len(fields) == 41:
+                rows.append(_semrep_relation(fields) | {"line": line})
             elif line == first_line + len(lines) - 1:
                 raise source.error("the file is truncated: it stops in the middle of a line", line)
             else:
                 broken.append(line)
         if rows:
-            yield pa.table(dict(zip([*PLACES, "line"], zip(*rows, strict=True), strict=True)))
+            yield pa.Table.from_pylist(rows)
         if broken:
             yield pa.table({"line": broken, "problem": ["a relation line does not have 41 fields"] * len(broken)})
+
+
+def _semrep_relation(fields: list[str]) -> dict[str, Any]:
+    """As SemMedDB would have it."""
+
+    def ids(cui: str, genes: str) -> str:
+        return "|".join(piece for piece in [cui, *genes.split(",")] if piece not in ("", "None"))
+
+    return {
+        "article": fields[1],
+        "predicate": f"NEG_{fields[22]}" if fields[23] == "negation" else fields[22],
+        "subject": ids(fields[8], fields[12]),
+        "subject_name": fields[9],
+        "object": ids(fields[28], fields[32]),
+        "object_name": fields[29],
+    }

@@ -10,7 +10,7 @@ from phenospark.errors import InputError
 from phenospark.readers import frames
 from phenospark.readers.inputs import Inputs, Location, is_path
 from phenospark.readers.knowledge import omop, umls
-from phenospark.readers.knowledge.formats import TABLES
+from phenospark.readers.knowledge.parsing import TABLES
 from phenospark.readers.listing import PATH
 from phenospark.readers.table_parts import Parts
 from phenospark.spark.kernels import union

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from phenospark.readers.files.sources import BOM, Source
+from phenospark.readers.files.sources import Source
 from phenospark.readers.knowledge.predicates import canonical
 from phenospark.readers.knowledge.vocabularies import vocabulary_name
 from phenospark.tables import schema_of
@@ -26,7 +26,7 @@ Term = dict[str, Any]
 
 
 def is_obo(source: Source) -> bool:
-    return bool(re.search(rb"\A\s*format-version:|(?m:^)\[Term\]\s+id:", source.head.removeprefix(BOM)))
+    return bool(re.search(rb"\A\s*format-version:|(?m:^)\[Term\]\s+id:", source.text_head))
 
 
 def read_obo(source: Source) -> Iterator[pa.Table]:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from phenospark.readers.files.delimited import Dialect, parse_delimited
-from phenospark.readers.files.sources import BOM, Source
+from phenospark.readers.files.delimited import Dialect, parse_headerless
+from phenospark.readers.files.sources import Source
 from phenospark.readers.knowledge.predicates import canonical
 from phenospark.readers.knowledge.vocabularies import OMOP_VOCABULARIES
 
@@ -28,7 +28,7 @@ OWN_TABLE = r"(?i)\.(csv|tsv|parquet|orc|jsonl|obo)(\.gz)?$|(semrep|semmed|predi
 
 
 def rrf_kind(source: Source) -> str | None:
-    head = source.head.removeprefix(BOM)
+    head = source.text_head
     kind = next((name for name, pattern in FIRST_LINES.items() if re.match(pattern, head)), None)
     if not kind and (named := USED_NAME.search(source.file.path)):
         raise source.error(f"its columns are not those of a standard {named[1].upper()}.RRF", 1)
@@ -37,15 +37,13 @@ def rrf_kind(source: Source) -> str | None:
 
 def read_rrf(source: Source, kind: str) -> Iterator[pa.Table]:
     dialect = Dialect([""] * (source.head.splitlines()[0].count(b"|") + 1), "|", quote=False)
-    for line, chunk in source.chunks():
-        for rows in parse_delimited(source, pa.BufferReader(chunk), dialect, PLACES[kind], line, chunk[-1:] != b"\n"):
-            if "problem" in rows.column_names:
-                yield rows
-                continue
-            yield pa.table({"read": [len(rows)], "seen": [kind]})
-            if "suppress" in rows.column_names:
-                rows = rows.filter(pc.equal(rows["suppress"], "N"))
-            yield from {"MRREL": _relations, "MRCONSO": _names, "MRSTY": _types, "MRCUI": _merges}[kind](rows)
+    read = {"MRREL": _relations, "MRCONSO": _names, "MRSTY": _types, "MRCUI": _merges}[kind]
+    for rows in parse_headerless(source, dialect, PLACES[kind]):
+        if "problem" in rows.column_names:
+            yield rows
+            continue
+        yield pa.table({"read": [len(rows)], "seen": [kind]})
+        yield from read(rows.filter(pc.field("suppress") == "N") if "suppress" in rows.column_names else rows)
 
 
 def _relations(rows: pa.Table) -> Iterator[pa.Table]:

@@ -64,7 +64,7 @@ def read_opt_out(path: str, id_column: str | None = None) -> OptOut:
     with reading(source):
         pages = sheets(source)
     for sheet in pages:
-        if is_binary(sheet) or re.match(rb"\s*(\[\s*)?\{", sheet.head):
+        if is_binary(sheet) or sheet.is_json:
             listed += [row["patient_id"] for row in read_list(sheet, layout)]
             continue
         for line, given, has_others in _cells(sheet, layout, names):

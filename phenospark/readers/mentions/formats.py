@@ -13,7 +13,7 @@ from phenospark.readers.files import saved
 from phenospark.readers.files.columnar import columnar_format
 from phenospark.readers.files.delimited import find_header
 from phenospark.readers.files.layout import Layout
-from phenospark.readers.files.sources import BOM, Source, reading
+from phenospark.readers.files.sources import Source, reading
 from phenospark.readers.files.tabular import is_table, read_table, with_file
 from phenospark.readers.mentions import coded, mmi, omop
 from phenospark.readers.mentions.coded import MentionLayout
@@ -75,8 +75,6 @@ SIGNATURES = {
 # A CUI that is a whole value in XML or JSON, and is not the note's id.
 CODED = re.compile(rb'(?<!documentID=)(?<!<PMID)(?<!"PMID": )(?<!"PMID":)[">]C\d{7}["<]')
 _TYPES = {"line": pa.int64(), "position": pa.uint32(), "negated": pa.bool_(), "score": pa.float64()}
-
-
 _ROW = pa.struct([(name, _TYPES.get(name, pa.string())) for name in Mention._fields])
 
 
@@ -100,7 +98,8 @@ def mention_layout(settings: InputSettings, source: str | None = None) -> Mentio
 
 
 def recognise(source: Source, layout: Layout, named: str | None) -> str:
-    head = source.head.removeprefix(BOM)
+    """A key of DOCUMENT_READERS or TABLE_READERS. A format that the user `named` may be written in several ways."""
+    head = source.text_head
     if named == "medlee" and not SIGNATURES["medlee"].search(head):
         return "table"
     if named == "omop" and SIGNATURES["clamp"].search(head):
@@ -120,7 +119,7 @@ def recognise(source: Source, layout: Layout, named: str | None) -> str:
         return "table"
     if found and (re.match(rb"\s*[<{\[]", head) or not is_table(source, layout)):
         return min(found)[1]
-    if re.match(rb"\s*(\[\s*)?\{", head) or find_header(source, layout).header:
+    if source.is_json or find_header(source, layout).header:
         return "table"
     raise source.error(
         "its format is not recognised: name it with --format, or, for a table, give it a header with the columns "
@@ -129,6 +128,7 @@ def recognise(source: Source, layout: Layout, named: str | None) -> str:
 
 
 def adapted(table: pa.Table, layout: MentionLayout) -> pa.Table:
+    """A table of codes, NOTE_NLP or MedLEE's findings, with the columns of plain mentions and one concept a row."""
     if not set(coded.CONCEPT_COLUMNS).intersection(table.column_names):
         return table
     if layout.is_coded(table.column_names):

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from phenospark.arrays import per_value, whole
+from phenospark.arrays import per_value, whole, with_columns
 from phenospark.readers.cells.context import CERTAINTY, FACTS, TEMPORALITY, Words, known_facts
 from phenospark.readers.cells.values import converted, text
 from phenospark.readers.cells.words import YES_NO, section_name, word
@@ -87,9 +87,6 @@ def from_medlee_table(table: pa.Table) -> pa.Table:
         return table
     pair = pa.struct([("cui", pa.string()), ("name", pa.string())])
     codes = per_value(cuis, lambda value: _codes(value) or [(None, None)], pa.list_(pair))
-    table, codes = table.take(pc.list_parent_indices(codes)), codes.flatten()
-    return pa.table(
-        {"name": codes.field("name")}
-        | dict(zip(table.column_names, table.columns, strict=True))
-        | {"cui": codes.field("cui")}
-    )
+    table = table.take(pc.list_parent_indices(codes))
+    cuis, names = codes.flatten().flatten()
+    return with_columns(table, cui=cuis, name=table["name"] if "name" in table.column_names else names)

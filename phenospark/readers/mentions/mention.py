@@ -32,7 +32,7 @@ Row = tuple[Any, ...]  # a Mention, or a plain tuple of its fields
 
 
 def place(spans: str) -> int:
-    """From `start/length,start/length`. Equal places make a repeated mention count once; 0 is kept for unknown."""
+    """A `position`, from `start/length,start/length`. Equal ones are one mention; 0 is kept for unknown."""
     return zlib.crc32(spans.encode()) or 1
 
 

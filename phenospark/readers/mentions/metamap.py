@@ -73,28 +73,42 @@ def _document(source: Source, document: Any, line: int) -> Iterator[Mention]:
     for utterance in _items(document, "Utterances"):
         note = note_id(_text(utterance, "PMID"), source.file.path)
         best: dict[tuple[str, str], Mention] = {}  # the mappings of a phrase repeat the concepts that they share
-        for phrase in _items(utterance, "Phrases"):
-            mappings = _items(phrase, "Mappings")
-            if _child(phrase, "Mappings") is None and _items(phrase, "Candidates"):
-                raise source.error("it has candidates and no Mappings: run MetaMap without hiding them", line)
-            for candidate in (
-                one for mapping in mappings for one in _items(mapping, "MappingCandidates", "Candidates")
-            ):
-                cui, spans = _text(candidate, "CandidateCUI", "UMLSCUI"), _spans(candidate, "ConceptPIs", "Spans")
-                if not cui or not spans:
-                    raise source.error("a candidate has no CUI or position, so its layout is not understood", line)
+        for candidate in _mapped_candidates(source, utterance, line):
+            cui, spans = _text(candidate, "CandidateCUI", "UMLSCUI"), _spans(candidate, "ConceptPIs", "Spans")
+            if not cui or not spans:
+                raise source.error("a candidate has no CUI or position, so its layout is not understood", line)
+            score = _score(source, candidate, line)
+            if (cui, spans) not in best or (score or 0) > (best[cui, spans].score or 0):
+                name = _text(candidate, "CandidatePreferred", "UMLSPreferred")
                 types = ",".join(_text(one) or "" for one in _items(candidate, "SemTypes", "STs"))
-                flag = _text(candidate, "Negated")
-                assessed = flag is not None and NEGATABLE.intersection(types_in(types))
-                denied = negations.issuperset(spans.split(",")) if flag is None else flag in ("1", "True", "true")
-                negated = denied if denied or assessed else None
-                if not re.fullmatch(r"(-?\d{1,4})?", given := _text(candidate, "CandidateScore", "NegScore") or ""):
-                    raise source.error("a candidate's score is not a number, so its layout is not understood", line)
-                score = abs(int(given)) / 1000 if given else None
-                if (cui, spans) not in best or (score or 0) > (best[cui, spans].score or 0):
-                    name = _text(candidate, "CandidatePreferred", "UMLSPreferred")
-                    best[cui, spans] = Mention(line, note, cui, name, types, place(spans), negated, score)
+                negated = _negated(_text(candidate, "Negated"), types, negations.issuperset(spans.split(",")))
+                best[cui, spans] = Mention(line, note, cui, name, types, place(spans), negated, score)
         yield from best.values()
+
+
+def _mapped_candidates(source: Source, utterance: Any, line: int) -> Iterator[Any]:
+    """A phrase's own Candidates are only what MetaMap considered."""
+    for phrase in _items(utterance, "Phrases"):
+        if _child(phrase, "Mappings") is None and _items(phrase, "Candidates"):
+            raise source.error("it has candidates and no Mappings: run MetaMap without hiding them", line)
+        for mapping in _items(phrase, "Mappings"):
+            yield from _items(mapping, "MappingCandidates", "Candidates")
+
+
+def _score(source: Source, candidate: Any, line: int) -> float | None:
+    given = _text(candidate, "CandidateScore", "NegScore")
+    if given and not re.fullmatch(r"-?\d{1,4}", given):
+        raise source.error("a candidate's score is not a number, so its layout is not understood", line)
+    return abs(int(given)) / 1000 if given else None
+
+
+def _negated(flag: str | None, types: str, is_listed: bool) -> bool | None:
+    """None where MetaMap did not look for negation."""
+    if flag is None:
+        return True if is_listed else None
+    if flag in ("1", "True", "true"):
+        return True
+    return False if NEGATABLE.intersection(types_in(types)) else None
 
 
 def read_metamaplite_json(source: Source) -> Iterator[Mention]:

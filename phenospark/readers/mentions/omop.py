@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from phenospark.arrays import flags, per_value, whole
 from phenospark.readers.cells.ids import CUI, SOURCE_CODES
 from phenospark.readers.cells.values import converted, problems_where, text
-from phenospark.readers.files.delimited import Dialect, parse_delimited
-from phenospark.readers.files.sources import BOM, Source
+from phenospark.readers.files.delimited import Dialect, parse_headerless
+from phenospark.readers.files.sources import Source
 from phenospark.readers.mentions.mention import NO_CONCEPT, place
 
 COLUMNS = {"source_concept": ["note_nlp_source_concept_id"], "offset": []}
@@ -23,14 +23,13 @@ CLAMP_OWN_PLACES = {"offset": 0, "semantic_type": 2, "cui": 3, "assertion": 4}
 
 def read_clamp(source: Source) -> Iterator[pa.Table]:
     """A file is a note, and its text is not quoted."""
-    is_own = source.head.removeprefix(BOM).startswith(CLAMP_HEADER)
+    is_own = source.text_head.startswith(CLAMP_HEADER)
     dialect = Dialect([""] * (6 if is_own else 11), "\t", quote=False)
     places = CLAMP_OWN_PLACES if is_own else CLAMP_PLACES
-    for line, chunk in source.chunks():
-        for table in parse_delimited(source, pa.BufferReader(chunk), dialect, places, line, chunk[-1:] != b"\n"):
-            if "cui" in table.column_names:
-                table = table.append_column("source_concept", table["cui"]).filter(pc.field("cui") != "CUI")
-            yield table.append_column("note_id", pa.repeat(source.file.path, len(table)))
+    for table in parse_headerless(source, dialect, places):
+        if "cui" in table.column_names:
+            table = table.append_column("source_concept", table["cui"]).filter(pc.field("cui") != "CUI")
+        yield table.append_column("note_id", pa.repeat(source.file.path, len(table)))
 
 
 def is_note_nlp(table: pa.Table) -> bool:

@@ -2,7 +2,7 @@ import pyarrow as pa
 import pytest
 
 from phenospark.errors import InputError
-from phenospark.readers.knowledge.formats import raw_rows as raw_knowledge
+from phenospark.readers.knowledge.parsing import raw_rows as raw_knowledge
 from phenospark.readers.knowledge.predicates import canonical
 from tests.helpers import config, exported, ok, refused, source, write_csv
 from tests.readers.writers import workbook
@@ -117,7 +117,7 @@ def test_seeds_by_name(spark, umls, tmp_path):
     assert DISEASE in ok("concepts", "big", "--store", tmp_path / "s")
 
 
-def test_sql_dumps_re_exports_and_semrep(spark, tmp_path):
+def test_dumps_re_exports_semrep_and_a_workbook_without_what_they_deny(spark, tmp_path):
     values = [f"({n},2,'{n}','TREATS','{DRUG}','Crohn\\'s (a),(b)','phsu',1,'{DISEASE}','b','dsyn',1)" for n in (1, 2)]
     (tmp_path / "k").mkdir()
     (tmp_path / "k/dump.sql").write_text(f"-- MySQL dump\nINSERT INTO `PREDICATION` VALUES {','.join(values)};\n")
@@ -132,16 +132,19 @@ def test_sql_dumps_re_exports_and_semrep(spark, tmp_path):
     (tmp_path / "k/semrep.txt").write_text(
         "[0]: *** ERROR ***\n\n" + semrep("CAUSES(INFER)", "") + semrep("TREATS", "negation")
     )
-    ok(
-        "ingest",
-        "--mentions",
-        write_csv(tmp_path / "m.csv", MENTIONS),
-        "--knowledge",
-        tmp_path / "k",
-        "--store",
-        tmp_path / "s",
-    )
-    assert triples(tmp_path / "s") == {(DRUG, "TREATS", DISEASE, 3), (OTHER, "CAUSES", DISEASE, 1)}
+    header = ["pmid", "predicate", "subject_cui", "object_cui", "negated"]
+    write_csv(tmp_path / "k/semmed.csv", [dict(zip(header, [1, "PREVENTS", DRUG, DISEASE, 1], strict=True))])
+    said = [("treats", "false"), ("causes", "TRUE"), ("disease_excludes_finding", ""), ("contraindicated_with", "no")]
+    rows = [[DRUG, predicate, DISEASE, negated] for predicate, negated in said]
+    (tmp_path / "k/own.xlsx").write_bytes(workbook({"A": [["subject", "predicate", "object", "is_negated"], *rows]}))
+
+    mentions = write_csv(tmp_path / "m.csv", MENTIONS)
+    ok("ingest", "--mentions", mentions, "--knowledge", tmp_path / "k", "--store", tmp_path / "s")
+    assert triples(tmp_path / "s") == {
+        (DRUG, "TREATS", DISEASE, 3),
+        (OTHER, "CAUSES", DISEASE, 1),
+        (DRUG, "TREATS", DISEASE, None),
+    }
 
 
 def test_predicates_as_people_type_them():
@@ -150,18 +153,10 @@ def test_predicates_as_people_type_them():
     assert set(read["predicate"].to_pylist()) == {"TREATS"}
 
 
-def test_a_misshapen_mrrel_is_refused(spark, tmp_path):
-    (broken := tmp_path / "MRREL.RRF").write_text(relation(DISEASE, "CHD", SUBTYPE).replace("R1||", "R1|"))
-    message = refused(
-        "ingest",
-        "--mentions",
-        write_csv(tmp_path / "m.csv", MENTIONS),
-        "--knowledge",
-        broken,
-        "--store",
-        tmp_path / "s",
-    )
-    assert "MRREL.RRF, line 1" in message
+def test_a_misshapen_mrrel_is_refused():
+    broken = source(relation(DISEASE, "CHD", SUBTYPE).replace("R1||", "R1|"), "/in/MRREL.RRF")
+    with pytest.raises(InputError, match=r"MRREL\.RRF, line 1"):
+        list(raw_knowledge(iter([broken])))
 
 
 @pytest.mark.shared
@@ -196,14 +191,3 @@ def test_samples_of_knowledge_give_their_counts(shared, sample, rows, negated):
 def test_samples_that_must_be_refused(shared, sample, message):
     with pytest.raises(InputError, match=message):
         list(raw_knowledge(iter([source((shared / "samples" / sample).read_bytes(), sample)])))
-
-
-def test_what_is_denied_or_speaks_against_a_disease_is_no_support(spark, tmp_path):
-    said = [("treats", "false"), ("causes", "TRUE"), ("disease_excludes_finding", ""), ("contraindicated_with", "no")]
-    rows = [{"subject": DRUG, "predicate": one, "object": DISEASE, "is_negated": word} for one, word in said]
-    header = ["pmid", "predicate", "subject_cui", "object_cui", "negated"]
-    write_csv(tmp_path / "k/semmed.csv", [dict(zip(header, [1, "PREVENTS", DRUG, DISEASE, 1], strict=True))])
-    (tmp_path / "k/own.xlsx").write_bytes(workbook({"A": [list(rows[0]), *(list(row.values()) for row in rows)]}))
-    mentions = write_csv(tmp_path / "m.csv", MENTIONS)
-    ok("ingest", "--mentions", mentions, "--knowledge", tmp_path / "k", "--store", tmp_path / "s")
-    assert triples(tmp_path / "s") == {(DRUG, "TREATS", DISEASE, None)}

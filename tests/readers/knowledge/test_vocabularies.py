@@ -15,7 +15,7 @@ from phenospark.mentions.records import Records
 from phenospark.mentions.spellings import SourceCode
 from phenospark.mentions.standard import settled, vocabularies_in_use
 from phenospark.phenotyping.relations import between
-from phenospark.readers.knowledge.formats import _sorted_out, raw_rows
+from phenospark.readers.knowledge.parsing import raw_rows, sorted_out
 from phenospark.tables.inputs import CONCEPT_CODES
 from tests.helpers import exported, keyed, ok, records_of, source, write_csv
 from tests.readers import vocabularies as v
@@ -46,7 +46,7 @@ CODES = {
 def parsed(content):
     """The rows that a file gives, by table."""
     found = defaultdict(list)
-    for name, table in _sorted_out(raw_rows(iter([source(content, "/in/file.csv")]))):
+    for name, table in sorted_out(raw_rows(iter([source(content, "/in/file.csv")]))):
         found[name] += table.to_pylist()
     return found
 

@@ -34,6 +34,7 @@ def listed(tmp_path, content, **options):
         "\ufeffAs of 2 May\n\nid;Patient ID;since\n1;101;2020\n2;ab-7;2021",
         "id,mrn\n1,101\n2,ab-7\n",
         '[{"patient_id": 101}, {"patient_id": "ab-7"}]',
+        '\ufeff{"patient_id":"101"}\n{"patient_id":"ab-7"}\n',
         "101\r\nab-7\r\n".encode("utf-16"),
         gzip.compress(b"101\nab-7\n"),
         workbook({"Read me": [["Opt-outs"]], "Ids": [[101], ["ab-7"]]}),
