@@ -6,8 +6,9 @@ import numpy as np
 from scipy import special
 
 from phenospark.associations import statistics
-from phenospark.associations.columns import NONE, Columns
-from phenospark.associations.cooccurrence import Margins
+from phenospark.associations.margins import Margins
+from phenospark.associations.patient_index import Entries, PatientIndex
+from phenospark.associations.selection import NONE
 
 BANDS, BAND_WIDTH = 32, 0.3  # of log odds
 SWEEPS = 4  # of a Newton step for each trait
@@ -31,49 +32,70 @@ def risk_bands(margins: Margins, concepts: np.ndarray) -> np.ndarray:
     """
     seen, units = margins.by_stratum[:, concepts].astype(np.float32), margins.lengths[:, :1].astype(np.float32)
     odds = np.tile(special.logit((seen.sum(axis=0) + 0.5) / (margins.units + 1)), (len(seen), 1))
-    values = [np.unique(trait, return_inverse=True)[1] for trait in margins.traits.T]
-    for value in [one for one in values if one.any()] * SWEEPS:
-        chance, of_value = special.expit(odds), np.eye(value.max() + 1, dtype=np.float32)[value].T
+    numbered = [np.unique(trait, return_inverse=True)[1] for trait in margins.traits.T]
+    varying = [values for values in numbered if values.any()]
+    for values in varying * SWEEPS:
+        chance, of_value = special.expit(odds), np.eye(values.max() + 1, dtype=np.float32)[values].T
         step = of_value @ (seen - units * chance) / (of_value @ (units * chance * (1 - chance)) + 2)
-        odds += step.clip(-1, 1)[value]
+        odds += step.clip(-1, 1)[values]
     return ((odds.max(axis=0) - odds) / BAND_WIDTH).clip(0, BANDS - 1).astype(np.intp).T.copy()
 
 
-def stratified(columns: Columns, ends: np.ndarray, mediators: np.ndarray, reach: np.ndarray) -> Tables2x2:
-    """By the risk bands of the commoner end, which are the better known. `reach` is the ends', given the mediators."""
-    margins, states = columns.margins, 2 ** mediators.shape[1]
-    banded, place = np.unique(ends[np.arange(len(ends)), margins.totals[ends].argmax(axis=1)], return_inverse=True)
-    bands, (sizes, lengths, _) = risk_bands(margins, banded), margins.lengths.T
-    weights = sizes, lengths, sizes * margins.crowding
-    by_band = np.array([[np.bincount(own, weight, BANDS) for own in bands] for weight in weights])
-    patients, parts = len(columns.strata), []
-    state, is_source = np.zeros(patients, np.uint8), np.zeros(patients, bool)
-    for pair, own in enumerate(mediators):
-        touched = [np.zeros(0, np.intp)]
-        for bit, mediator in enumerate(own[own != NONE].tolist()):
-            before = state.take(having := columns.recorded(mediator)[0])
-            state[having] = before | 1 << bit
-            touched.append(having[before == 0] if bit else having)
-        (sources, targets), marked = map(columns.counted, ends[pair].tolist()), np.concatenate(touched)
-        is_source[sources], first_cell = True, bands[place[pair]] * states
-        of_sources, of_targets, of_marked = (
-            first_cell.take(columns.strata.take(some)) + state.take(some) for some in (sources, targets, marked)
-        )
-        both, first, second, units = (
-            np.bincount(cells, minlength=BANDS * states)
-            for cells in (of_targets[is_source.take(targets)], of_sources, of_targets, of_marked)
-        )
-        units[::states] = by_band[0, place[pair]] - units.reshape(-1, states).sum(axis=1)
-        state[marked], is_source[sources] = 0, False
-        used = np.flatnonzero(first * second)
-        parts.append([np.full(len(used), pair), used, both[used], first[used], second[used], units[used]])
-    pair, used, *counts = np.hstack(parts)
-    band, had = np.divmod(used, states)
-    size, length, crowding = by_band[:, place[pair], band]
+def stratified(index: PatientIndex, ends: np.ndarray, mediators: np.ndarray, cluster_sizes: np.ndarray) -> Tables2x2:
+    """By the risk bands of the commoner end, which are better known. The sizes are the ends', given the mediators."""
+    margins, states = index.margins, 2 ** mediators.shape[1]
+    commoner = ends[np.arange(len(ends)), margins.totals[ends].argmax(axis=1)]
+    distinct, place = np.unique(commoner, return_inverse=True)
+    bands = risk_bands(margins, distinct)
+
+    def by_band(per_stratum: np.ndarray) -> np.ndarray:
+        """Pairs by bands."""
+        return np.array([np.bincount(own, per_stratum, BANDS) for own in bands])[place]
+
+    units, lengths, _ = margins.lengths.T
+    band_units = by_band(units)
+    counts = np.zeros((4, len(ends), BANDS, states))
+    counts[3, :, :, 0] = band_units
+    for pair, own in enumerate(counts.reshape(4, len(ends), -1).swapaxes(0, 1)):
+        _count_pair(own, index, ends[pair].tolist(), mediators[pair].tolist(), bands[place[pair]] * states)
+    pair, band, state = np.nonzero(counts[1] * counts[2])
+
+    size = band_units[pair, band]
+    length, crowding = by_band(lengths)[pair, band] / size, by_band(units * margins.crowding)[pair, band] / size
     # The mediators take up some of the record's length, which leaves the ends less room.
-    room = np.maximum(1 - np.bitwise_count(had) / np.maximum(length / size, 1), 0.2)
-    null_odds = np.maximum(1 - crowding / size / room, 0.1) ** np.minimum(reach[pair].T, length / size).prod(axis=0)
-    return Tables2x2(pair, had & 1 > 0, null_odds, statistics.cells_of(*counts))
+    room = np.maximum(1 - np.bitwise_count(state) / np.maximum(length, 1), 0.2)
+    null_odds = np.maximum(1 - crowding / room, 0.1) ** np.minimum(cluster_sizes[pair].T, length).prod(axis=0)
+    return Tables2x2(pair, state & 1 > 0, null_odds, statistics.cells_of(*counts[:, pair, band, state]))
+
+
+def _count_pair(
+    counts: np.ndarray, index: PatientIndex, ends: list[int], mediators: list[int], first_cell: np.ndarray
+) -> None:
+    """Fill in the patients with both ends, with the source, with the target, and in all, for each band and state.
+
+    A state has a bit for each mediator, and a patient's cell is the `first_cell` of the stratum plus the state.
+    `counts` comes with everyone in state 0, so only those who have a mediator need be moved.
+    """
+    state, is_source = np.zeros(index.patient_count, np.uint8), np.zeros(index.patient_count, bool)
+    cell_count = counts.shape[1]
+    for bit, mediator in enumerate(mediators):
+        if mediator != NONE:
+            having = index.recorded[mediator]
+            before = state.take(having.patients)
+            state[having.patients] = before | 1 << bit
+            moved = np.bincount(first_cell.take(having.strata) + before, minlength=cell_count)
+            counts[3] -= moved
+            counts[3, 1 << bit :] += moved[: -(1 << bit)]
+
+    def cells_of(entries: Entries) -> np.ndarray:
+        return first_cell.take(entries.strata) + state.take(entries.patients)
+
+    sources, targets = map(index.passed, ends)
+    is_source[sources.patients] = True
+    of_targets = cells_of(targets)
+    counts[0] = np.bincount(of_targets[is_source.take(targets.patients)], minlength=cell_count)
+    counts[1] = np.bincount(cells_of(sources), minlength=cell_count)
+    counts[2] = np.bincount(of_targets, minlength=cell_count)
 
 
 class Sums(NamedTuple):
@@ -88,7 +110,7 @@ class Sums(NamedTuple):
     information: np.ndarray
 
     def odds_ratio(self, confidence: float) -> np.ndarray:
-        """With the ends of Sato's interval, which has a bound even where a sum is 0. NaN if no table can tell."""
+        """It and the ends of Sato's interval, which has a bound even where a sum is 0. NaN if no table can tell."""
         known = self.spread > 0
         centre = 2 * self.agreeing * self.opposing + special.ndtri((1 + confidence) / 2) ** 2 * self.spread
         far = np.where(known, centre + np.sqrt(centre**2 - (2 * self.agreeing * self.opposing) ** 2), np.nan)
@@ -106,8 +128,10 @@ class Sums(NamedTuple):
 
 def summed(tables: Tables2x2, pairs: int) -> tuple[Sums, Sums]:
     """Over the patients without the first mediator, and over those with it."""
-    (a, b, c, d), odds = tables.cells, tables.null_odds
-    units, variance, forced = a + b + c + d, statistics.null_variance(tables.cells), np.maximum(a - d, 0)
+    a, b, c, d = tables.cells
+    units, odds = a + b + c + d, tables.null_odds
+    variance = statistics.null_variance(tables.cells)
+    forced = np.maximum(a - d, 0)  # the fewest patients with both that the margins allow
     agreeing, opposing = a * d / units, odds * b * c / units
     spread = ((b + c + 1) * agreeing + (a + d + 1) * opposing) / units
     plain = np.maximum(statistics.expected(tables.cells) - forced, 1e-12)

@@ -13,7 +13,7 @@ from phenospark.spark.kernels import Tables
 from phenospark.tables.associations import ASSOCIATIONS
 
 
-def described(screen: Screen, tables: Iterable[pa.Table]) -> Tables:
+def described(tables: Iterable[pa.Table], screen: Screen) -> Tables:
     """With the measures of each pair's plain table, and with ids and names."""
     cuis, names = screen.selection.columns, screen.selection.names
     for rows in filter(len, tables):
@@ -26,15 +26,16 @@ def described(screen: Screen, tables: Iterable[pa.Table]) -> Tables:
             "expected": screen.null.mean(source, target),
             "epsilon": statistics.volume_epsilon(cells),
             "p_value": screen.p_values(source, target, cells[0]),
-            **statistics.disproportionality(cells, screen.selection.settings.confidence),
+            **statistics.disproportionality(cells, screen.settings.confidence),
         }
         mediators, starts = from_lists(columns["mediators"])
         columns["mediator"] = pa.array(np.r_[mediators, 0][starts[:-1]], mask=np.diff(starts) == 0)
         for name in (*PAIR, "mediator", "dpi_mediator"):
             columns |= {name: cuis.take(columns[name]), f"{name}_name": names.take(columns[name])}
+        columns["mediators"] = to_lists(cuis.take(mediators), starts)
+        columns["mediator_names"] = to_lists(names.take(mediators), starts)
         path, steps = from_lists(columns["path"])
-        for ending, labels in (("s", cuis), ("_names", names)):
-            columns[f"mediator{ending}"] = to_lists(labels.take(mediators), starts)
-        for name, labels in (("path_names", names), ("path", cuis)):
-            columns[name] = pa.ListArray.from_arrays(steps, labels.take(path), mask=whole(rows["path"]).is_null())
+        has_no_path = columns["path"].is_null()
+        columns["path"] = pa.ListArray.from_arrays(steps, cuis.take(path), mask=has_no_path)
+        columns["path_names"] = pa.ListArray.from_arrays(steps, names.take(path), mask=has_no_path)
         yield ASSOCIATIONS.build(columns)

@@ -2,39 +2,39 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from phenospark.arrays import from_lists, to_lists
-from phenospark.associations import mediation
 from phenospark.associations.adjustment import Sums, stratified, summed
-from phenospark.associations.columns import NONE, Columns
+from phenospark.associations.blocks import Block
 from phenospark.associations.knowledge import Known
-from phenospark.associations.mediation import Candidates
+from phenospark.associations.mediation import Candidates, path_through
 from phenospark.associations.paper import BY_PAPER, PaperRule
+from phenospark.associations.patient_index import PatientIndex
 from phenospark.associations.roles import roles_of
 from phenospark.associations.screening import Screen
-from phenospark.associations.shortlists import SHORTLIST
+from phenospark.associations.selection import NONE
 from phenospark.associations.timing import Calendar, Timing
-from phenospark.associations.triangles import PAIR
-from phenospark.associations.units import Units, lists_of
+from phenospark.associations.triangles import FROM_SCREEN, PAIR, SHORTLIST
 from phenospark.spark.kernels import Tables
 from phenospark.tables import conformed, schema_of
 from phenospark.tables.associations import ADJUSTMENT, ASSOCIATIONS, SEQUENCE
 
 BATCH_PAIRS = 2000
-AT_MOST_LEVEL = 0.8  # of the interval whose upper end shows that little is left
-MOSTLY = 0.8  # of a pair's patients, who have the drug's main use
-ASKED = schema_of("n11 bigint, weakness double, kind string")
-SHORTLISTED = pa.schema([*schema_of("source int, target int, candidates array<int>, disease int"), *ASKED])
+AT_MOST_LEVEL = 0.8  # of the interval whose upper end, `at_most`, shows that little is left
+MOSTLY = 0.8  # of a pair's patients must have the drug's main use, for the pair to be `with_main_use`
+STORED = ["conditional_mi", "excess_left", *(column[0] for column in ADJUSTMENT + SEQUENCE)]
 JUDGED = pa.schema(
-    [*BY_PAPER, *ASKED]
-    + list(schema_of("mediators array<int>, path array<int>, at_most double, with_main_use boolean"))
-    + [ASSOCIATIONS.schema.field(name) for name, *_ in [["conditional_mi"], ["excess_left"], *ADJUSTMENT, *SEQUENCE]]
+    [
+        *BY_PAPER,
+        *FROM_SCREEN,
+        *schema_of("mediators array<int>, path array<int>, at_most double, with_main_use boolean"),
+        *map(ASSOCIATIONS.schema.field, STORED),
+    ]
 )
-Measures = dict[str, Any]
+Measures = dict[str, pa.Array]
 
 
 @dataclass(frozen=True)
@@ -44,80 +44,93 @@ class Judge:
     main_uses: np.ndarray  # per column: for a drug, the disease or symptom that most of its users have; or NONE
     random_seed: int
 
-    def judged(self, pairs: pa.Table, blocks: Iterable[Units]) -> Tables:
-        """From SHORTLISTED pairs and all the units, to JUDGED."""
-        listed, starts = from_lists(pairs["candidates"])
+    def judged(self, pairs: pa.Table, blocks: Iterable[Block]) -> Tables:
+        """From SHORTLISTED pairs and all the patients, to JUDGED."""
         ends = np.transpose([pairs[end].to_numpy() for end in PAIR])
-        concepts = np.c_[ends, np.repeat(ends[:, :1], SHORTLIST, axis=1)]
-        concepts[:, 2:][np.arange(SHORTLIST) < np.diff(starts)[:, None]] = listed
+        listed, starts = from_lists(pairs["candidates"])
+        shortlists = np.repeat(ends[:, :1], SHORTLIST, axis=1)  # padded with the source
+        shortlists[np.arange(SHORTLIST) < np.diff(starts)[:, None]] = listed
+        concepts = np.c_[ends, shortlists]
+
         wanted = np.r_[concepts.ravel(), self.main_uses[ends.ravel()], pairs["disease"].drop_null().to_numpy()]
-        columns = Columns.gathered(blocks, np.unique(wanted[wanted != NONE]), self.screen.margins)
-        both, chance = columns.together(concepts[:, :, None], concepts[:, None, :])
-        calendar = Calendar(columns, self.screen.selection.settings)
+        index = PatientIndex(blocks, np.unique(wanted[wanted != NONE]), self.screen.margins)
+        both, chance = index.recorded_together(concepts)
+        calendar = Calendar(index, self.screen.settings)
         for start in range(0, len(pairs), BATCH_PAIRS):
-            rows, some = slice(start, start + BATCH_PAIRS), pairs.slice(start, BATCH_PAIRS)
+            rows, batch = slice(start, start + BATCH_PAIRS), pairs.slice(start, BATCH_PAIRS)
             candidates = Candidates(
-                concepts[rows], both[rows], chance[rows], self.screen.selection, len(columns.strata)
+                concepts[rows], both[rows], chance[rows], self.screen.selection, index.patient_count
             )
-            measures = self._adjusted(calendar, candidates, some["n11"].to_numpy()) | self._roles(calendar, ends[rows])
-            measures = {
-                name: one if isinstance(one, pa.Array) else pa.array(one, from_pandas=True)
-                for name, one in measures.items()
-            }
-            for table in (some, self._by_paper(columns, some)):
-                measures |= dict(zip(table.column_names, table.columns, strict=True))
+            by_paper = self._by_paper(index, batch)
+            measures = {name: table[name] for table in (batch, by_paper) for name in table.column_names}
+            measures |= self._adjusted(calendar, candidates, batch["n11"].to_numpy())
+            measures |= self._roles(calendar, ends[rows])
             yield conformed(measures, JUDGED)
 
     def _adjusted(self, calendar: Calendar, candidates: Candidates, together: np.ndarray) -> Measures:
-        settings, concepts, rows = self.screen.selection.settings, candidates.concepts, np.arange(len(together))
+        """Each pair's mediators, and what they leave of its link."""
+        settings, concepts, rows = self.screen.settings, candidates.concepts, np.arange(len(together))
         places, allowed = candidates.chosen(calendar, self.known)
-        mediators = np.where(places == NONE, NONE, concepts[rows[:, None], places])
-        reach = candidates.reach_given(places, self.screen.margins.reach_of(concepts))
-        without, among = summed(stratified(calendar.columns, concepts[:, :2], mediators, reach), len(rows))
-        everyone, excess = Sums(*np.add(without, among)), together - self.screen.null.mean(*concepts[:, :2].T)
-        left = np.where(places[:, 0] == NONE, 1, (everyone.seen - everyone.chance) / np.maximum(excess, 1e-9))
+        is_chosen, first_place = places != NONE, places[:, 0]
+        mediators = np.where(is_chosen, concepts[rows[:, None], places], NONE)
+        sizes = candidates.cluster_sizes_given(places, self.screen.margins.cluster_sizes_of(concepts))
+        without, among = summed(stratified(calendar.index, concepts[:, :2], mediators, sizes), len(rows))
+        everyone = Sums(*np.add(without, among))
+        excess = together - self.screen.null.mean(concepts[:, 0], concepts[:, 1])
+        excess_left = np.where(is_chosen[:, 0], (everyone.seen - everyone.chance) / np.maximum(excess, 1e-9), 1)
+
         # Cases that go unrecorded leave some of a link among the patients who seem to be without the mediator.
-        leaks = (without.seen - without.chance < settings.min_excess_left * excess) & (places[:, 0] != NONE)
-        leaks &= candidates.may_leak[rows, places[:, 0]]
-        leaks &= without.odds_ratio(0.5)[1] > np.nan_to_num(among.odds_ratio(0.5)[0], nan=1)
-        sums = Sums(*np.where(leaks, among, everyone))
-        paths = map(mediation.path_through, candidates.mi, allowed, places[:, 0])
+        is_under_recorded = is_chosen[:, 0] & candidates.may_be_under_recorded[rows, first_place]
+        is_under_recorded &= without.seen - without.chance < settings.min_excess_left * excess
+        is_under_recorded &= without.odds_ratio(0.5)[1] > np.nan_to_num(among.odds_ratio(0.5)[0], nan=1)
+        sums = Sums(*np.where(is_under_recorded, among, everyone))
+        paths = map(path_through, candidates.mi, allowed, first_place)
         return {
-            **_with_ends("adjusted_or", sums.odds_ratio(settings.confidence)),
-            "adjusted_p_value": sums.p_value,
-            "at_most": sums.odds_ratio(AT_MOST_LEVEL)[2],
-            "among_mediator": leaks,
-            "conditional_mi": everyone.information / candidates.units,
-            "excess_left": left,
-            "mediators": to_lists(mediators[mediators != NONE], np.r_[0, np.cumsum((mediators != NONE).sum(axis=1))]),
-            "path": lists_of([row[path] for row, path in zip(concepts, paths, strict=True)]),
+            **_with_interval("adjusted_or", sums.odds_ratio(settings.confidence)),
+            "adjusted_p_value": _nullable(sums.p_value),
+            "at_most": _nullable(sums.odds_ratio(AT_MOST_LEVEL)[2]),
+            "among_mediator": pa.array(is_under_recorded),
+            "conditional_mi": _nullable(everyone.information / candidates.units),
+            "excess_left": _nullable(excess_left),
+            "mediators": to_lists(mediators[is_chosen], np.r_[0, is_chosen.sum(axis=1).cumsum()]),
+            "path": pa.array([row[path] for row, path in zip(concepts, paths, strict=True)]),
         }
 
     def _roles(self, calendar: Calendar, ends: np.ndarray) -> Measures:
-        """For every pair with a drug, since which of them are direct is not yet known."""
-        settings, is_drug = self.screen.selection.settings, self.screen.selection.natures["drug"][ends]
-        (drug, event), has_one = np.where(is_drug[:, :1], ends, ends[:, ::-1]).T, is_drug[:, 0] != is_drug[:, 1]
+        """The timing and the role of every pair with a drug, since which of them are direct is not yet known."""
+        is_drug = self.screen.selection.is_a["drug"][ends]
+        has_one_drug, has_no_drug = is_drug.sum(axis=1) == 1, ~is_drug.any(axis=1)
+        drug, event = np.where(is_drug[:, :1], ends, ends[:, ::-1]).T
         counts = np.zeros((len(Timing._fields), len(ends)))
-        counts[:, has_one] = calendar.timing(drug[has_one], event[has_one])
-        timing, use = Timing(*counts), np.where(has_one & (self.main_uses[drug] != event), self.main_uses[drug], NONE)
+        counts[:, has_one_drug] = calendar.timing(drug[has_one_drug], event[has_one_drug])
+        timing = Timing(*counts)
         is_dated = timing.order.any(axis=0) | (timing.new_users > 0)
         role, reason = roles_of(self.known, timing, drug, event, is_drug.all(axis=1))
+        use = np.where(has_one_drug & (self.main_uses[drug] != event), self.main_uses[drug], NONE)
         return {
-            **{name: np.where(is_dated, values, np.nan) for name, values in timing._asdict().items()},
-            **_with_ends("sequence_ratio", timing.sequence_ratio(settings.confidence)),
-            "role": pa.array(role, mask=~is_drug.any(axis=1)),
-            "role_reason": pa.array(reason, mask=~is_drug.any(axis=1)),
-            "with_main_use": calendar.columns.share_with(use, drug, event) >= MOSTLY,
+            **{name: pa.array(values, mask=~is_dated) for name, values in timing._asdict().items()},
+            **_with_interval("sequence_ratio", timing.sequence_ratio(self.screen.settings.confidence)),
+            "role": pa.array(role, mask=has_no_drug),
+            "role_reason": pa.array(reason, mask=has_no_drug),
+            "with_main_use": pa.array(calendar.index.share_with(use, drug, event) >= MOSTLY),
         }
 
-    def _by_paper(self, columns: Columns, pairs: pa.Table) -> pa.Table:
-        """The paper's mediator is counted as its ends are: where it passed the filters."""
+    def _by_paper(self, index: PatientIndex, pairs: pa.Table) -> pa.Table:
+        """Rows of BY_PAPER. The paper's mediator is counted as its ends are: where it passed the filters."""
         source, target, disease = (pairs[name].fill_null(NONE).to_numpy() for name in (*PAIR, "disease"))
-        legs = np.array([columns.counted_with(disease, end) for end in (source, target)])
-        mediator = pa.array(disease, mask=legs.min(axis=0) < self.screen.selection.settings.min_count)
-        rows = pa.table([source, target, pairs["n11"], mediator, *legs], [*PAIR, "n11", "mediator", "one", "two"])
-        return PaperRule(self.screen.margins, self.screen.selection, self.random_seed).judged(rows)
+        legs = {
+            "source_n11": index.passed_together(disease, source),
+            "target_n11": index.passed_together(disease, target),
+        }
+        is_rare = np.minimum(*legs.values()) < self.screen.settings.min_count
+        rows = {"source": source, "target": target, "n11": pairs["n11"], "mediator": pa.array(disease, mask=is_rare)}
+        return PaperRule(self.screen.margins, self.screen.selection, self.random_seed).judged(pa.table(rows | legs))
 
 
-def _with_ends(name: str, values: np.ndarray) -> Measures:
-    return dict(zip([name, f"{name}_low", f"{name}_high"], values, strict=True))
+def _nullable(values: np.ndarray) -> pa.Array:
+    """With null for NaN."""
+    return pa.array(values, from_pandas=True)
+
+
+def _with_interval(name: str, values: np.ndarray) -> Measures:
+    return dict(zip([name, f"{name}_low", f"{name}_high"], map(_nullable, values), strict=True))

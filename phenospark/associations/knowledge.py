@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from phenospark.arrays import flags, positions, strings
-from phenospark.associations.selection import NATURES, Selection
+from phenospark.associations.selection import CLINICAL, Selection
 from phenospark.tables import schema_of
 
 # `same` leads from a product, a brand or a synonym to what it is; `isa` to a broader concept or a class.
@@ -26,17 +26,16 @@ class Known:
     parents: sparse.csr_array  # those, and what they are a kind of
     ancestors: sparse.csr_array
     effects: dict[str, sparse.csr_array]
-    words: sparse.csr_array  # columns by the words of their names, apart for each nature
+    words: sparse.csr_array  # columns by the words of their names, apart for each type
 
     @classmethod
     def of(cls, facts: pa.Table, selection: Selection) -> "Known":
-        members = [
-            (column, cui)
-            for column, one in zip(selection.group_columns, selection.groups, strict=True)
-            for cui in one.members
-        ]
-        owners = np.array([*range(len(selection.columns)), *(column for column, _ in members)])
-        owned = pa.concat_arrays([selection.columns, strings(cui for _, cui in members)])
+        # A group stands for itself and for each of its members.
+        owners, cuis = list(range(len(selection.columns))), selection.columns.to_pylist()
+        for column, group in zip(selection.group_columns, selection.groups, strict=True):
+            owners += [column] * len(group.members)
+            cuis += group.members
+        owned = strings(cuis)
         ids = pc.unique(pa.chunked_array([owned, *facts["subject"].chunks, *facts["object"].chunks]))
 
         def related(relation: str) -> sparse.csr_array:
@@ -44,23 +43,25 @@ class Known:
             return _marks(positions(rows["subject"], ids), positions(rows["object"], ids), (len(ids), len(ids)))
 
         def followed(start: sparse.csr_array, edges: sparse.csr_array, steps: int) -> sparse.csr_array:
-            return followed(start + start @ edges, edges, steps - 1) if steps else start
+            for _ in range(steps):
+                start = start + start @ edges
+            return start
 
-        itself = _marks(owners, positions(owned, ids), (len(selection.columns), len(ids)))
+        itself = _marks(np.array(owners, int), positions(owned, ids), (len(selection.columns), len(ids)))
         same, isa = followed(itself, related("same"), STEPS), related("isa")
         parents = followed(same, isa, 1)
         effects = {name: parents @ related(name) for name in EFFECTS}
         return cls(same, parents, followed(parents, isa, STEPS - 1), effects, _words(selection))
 
-    def are_kin(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """They share an ingredient, one is a kind of the other, or one's name has every word of the other's."""
+    def are_near_synonyms(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Whether they share an ingredient, one is a kind of the other, or one's name has every word of the other's."""
         is_kind = _shared(self.same, self.ancestors, first, second) + _shared(self.same, self.ancestors, second, first)
         lengths = np.diff(self.words.indptr)
         fewest = np.maximum(np.minimum(lengths[first], lengths[second]), 1)
         return (is_kind > 0) | (_shared(self.words, self.words, first, second) >= fewest)
 
     def says(self, drugs: np.ndarray, effect: str, events: np.ndarray) -> np.ndarray:
-        """Of the drug, an ingredient or its class, about the event or the next broader concept."""
+        """Whether the drug, an ingredient or its class has this effect on the event or the next broader concept."""
         return _shared(self.effects[effect], self.parents, drugs, events) > 0
 
 
@@ -73,14 +74,12 @@ def _shared(left: sparse.csr_array, right: sparse.csr_array, first: np.ndarray, 
 
 
 def _words(selection: Selection) -> sparse.csr_array:
-    """A concept without a name has its id in that place, which says nothing."""
-    natures = np.dot(2 ** np.arange(len(NATURES)), [selection.natures[name] for name in NATURES])
-    numbers: dict[tuple[int, str], int] = {}
-    named = zip(selection.names.to_pylist(), selection.columns.to_pylist(), natures.tolist(), strict=True)
-    cells = [
-        (column, numbers.setdefault((nature, word), len(numbers)))
-        for column, (name, cui, nature) in enumerate(named)
-        for word in re.findall(r"\w+", name.lower() if name != cui else "")
-    ]
-    columns, words = np.array(cells, int).reshape(-1, 2).T
-    return _marks(columns, words, (len(natures), len(numbers) + 1))
+    """Columns by the words of their names. A concept without a name has its id in that place, which says nothing."""
+    types = np.transpose([selection.is_a[name] for name in CLINICAL]).tolist()
+    numbers: dict[tuple, int] = {}
+    columns, words = [], []
+    for column, (name, cui) in enumerate(zip(selection.names.to_pylist(), selection.columns.to_pylist(), strict=True)):
+        for word in re.findall(r"\w+", name.lower()) if name != cui else []:
+            columns.append(column)
+            words.append(numbers.setdefault((word, *types[column]), len(numbers)))
+    return _marks(np.array(columns, int), np.array(words, int), (len(types), len(numbers) + 1))

@@ -5,62 +5,69 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from phenospark.arrays import changes, with_data
+from phenospark.arrays import changes
 from phenospark.associations import statistics
-from phenospark.associations.columns import NONE
-from phenospark.associations.cooccurrence import Margins, by_stratum
-from phenospark.associations.selection import Selection
-from phenospark.associations.units import Units, in_chunks
+from phenospark.associations.blocks import Block
+from phenospark.associations.cooccurrence import add_shared_units, by_stratum
+from phenospark.associations.margins import Margins
+from phenospark.associations.selection import NONE, Selection
 from phenospark.spark.kernels import Tables
 from phenospark.tables import schema_of
 
 CLEAR_Z = 3.0
 MIN_TOGETHER = 3
 MOST_NEIGHBOURS = 400
-CHUNK_ENTRIES = 24_000_000
-BLOCK_ROWS = 64
+ENDS_AT_ONCE = 64
 # `correlation` is within strata, and `chi2` is the paper's: of the plain table, and 0 unless the two go together.
+# A drug's main use is the disease or symptom that goes with it in most patients.
 LINKS = schema_of("first int, second int, correlation float, chi2 float, is_main_use boolean")
 
 
-def neighbours(ends: np.ndarray, blocks: Iterable[Units], margins: Margins, selection: Selection) -> Tables:
-    """From all the units, to each end's strongest links."""
-    width, natures = len(selection.columns), selection.natures
-    both, totals = np.zeros((len(ends), width), np.int32), np.zeros((len(margins.strata), width), np.float32)
-    for units in in_chunks(blocks, CHUNK_ENTRIES):
-        recorded = with_data(units.onsets, np.ones(units.onsets.nnz, bool))
-        totals += by_stratum(recorded, np.searchsorted(margins.strata, units.strata), len(totals))
-        of_end = recorded[:, ends].tocsc()
-        for counts, own in zip(both, np.split(of_end.indices, of_end.indptr[1:-1]), strict=True):
-            counts += np.bincount(recorded[own].indices, minlength=width)
+def neighbours(ends: np.ndarray, blocks: Iterable[Block], margins: Margins, selection: Selection) -> Tables:
+    """From all the patients, to each end's strongest LINKS, positive or negative."""
+    width = len(selection.columns)
+    together, totals = np.zeros((len(ends), width), np.int32), np.zeros((len(margins.strata), width), np.float32)
+    for block in blocks:
+        totals += by_stratum(block.onsets, np.searchsorted(margins.strata, block.strata), len(totals))
+        add_shared_units(together, block.onsets[:, ends].tocsc(), block.onsets)
 
-    sizes = margins.lengths[:, :1].astype(np.float32)
+    # The terms of `Independence`, in single precision since there is one for every end and every column.
+    sizes, crowding = margins.lengths[:, :1].astype(np.float32), margins.crowding[:, None].astype(np.float32)
     share, patients = totals / sizes, totals.sum(axis=0, dtype=float)
-    variance, crowding = share * (1 - share), margins.crowding[:, None].astype(np.float32)
-    taken = variance * margins.reach_within(np.arange(width)).astype(np.float32)
+    variance = share * (1 - share)
+    room_taken = variance * margins.cluster_sizes_within(np.arange(width)).astype(np.float32)
     spread = np.sqrt(np.maximum((variance * sizes).sum(axis=0), 1e-6))
-    for start in range(0, len(ends), BLOCK_ROWS):
-        own, seen = ends[start : start + BLOCK_ROWS], both[start : start + BLOCK_ROWS]
-        weighted = variance[:, own] * sizes
-        excess = seen.astype(np.float32) - totals[:, own].T @ share + (taken[:, own] * sizes * crowding).T @ taken
-        is_clear = (excess**2 > CLEAR_Z**2 * (weighted.T @ variance) + 1) & ((seen >= MIN_TOGETHER) | (excess < 0))
+    is_drug, is_condition = selection.is_a["drug"], selection.is_a["disease"] | selection.is_a["symptom"]
+    for start in range(0, len(ends), ENDS_AT_ONCE):
+        own, seen = ends[start : start + ENDS_AT_ONCE], together[start : start + ENDS_AT_ONCE]
+        crowded_out = (room_taken[:, own] * sizes * crowding).T @ room_taken
+        excess = seen.astype(np.float32) - totals[:, own].T @ share + crowded_out
+        null_variance = (variance[:, own] * sizes).T @ variance
+        is_clear = (excess**2 > CLEAR_Z**2 * null_variance + 1) & ((seen >= MIN_TOGETHER) | (excess < 0))
         is_clear[np.arange(len(own)), own] = False
-        row, second = np.nonzero(is_clear)
+        row, second = np.divmod(np.flatnonzero(is_clear), width)
         correlation = excess[row, second] / spread[own[row]] / spread[second]
-        order = np.lexsort((-np.abs(correlation), row))
-        kept = order[np.arange(len(row)) - np.searchsorted(row, row) < MOST_NEIGHBOURS]
-        first, second, together = own[row[kept]], second[kept], seen[row, second][kept]
-        cells = statistics.cells_of(together, patients[first], patients[second], margins.units)
-        chi2 = statistics.chi_square(cells) * (correlation[kept] > 0) * (together > statistics.expected(cells))
-        is_use = natures["drug"][first] & (natures["disease"] | natures["symptom"])[second] & (chi2 > 0)
-        order = np.lexsort((second, -together * is_use, first))
-        is_main_use = np.empty_like(is_use)
-        is_main_use[order] = changes(first[order]) & is_use[order]
-        yield pa.table([first, second, correlation[kept], chi2.astype(np.float32), is_main_use], LINKS.names)
+
+        kept = highest_per_group(row, np.abs(correlation), MOST_NEIGHBOURS)
+        first, second, correlation, both = own[row[kept]], second[kept], correlation[kept], seen[row, second][kept]
+        cells = statistics.cells_of(both, patients[first], patients[second], margins.units)
+        chi2 = statistics.chi_square(cells) * (correlation > 0) * (both > statistics.expected(cells))
+        uses = np.flatnonzero(is_drug[first] & is_condition[second] & (chi2 > 0))
+        uses = uses[np.lexsort((second[uses], -both[uses], first[uses]))]
+        is_main_use = np.zeros(len(first), bool)
+        is_main_use[uses] = changes(first[uses])
+        yield pa.table([first, second, correlation, chi2.astype(np.float32), is_main_use], LINKS.names)
+
+
+def highest_per_group(groups: np.ndarray, values: np.ndarray, most: int) -> np.ndarray:
+    """The places of each group's highest values, by group and then by value. Of equal ones, the earlier is first."""
+    order = np.lexsort((-values, groups))
+    rank = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+    return order[rank < most]
 
 
 def main_uses(links: pa.Table, width: int) -> np.ndarray:
-    """Per column: for a drug, the disease or symptom that goes with it in most patients; else NONE."""
+    """Per column, its main use or NONE."""
     uses, main = np.full(width, NONE), links.filter(links["is_main_use"])
     uses[main["first"].to_numpy()] = main["second"].to_numpy()
     return uses

@@ -11,7 +11,8 @@ def roles_of(
     known: Known, timing: Timing, drugs: np.ndarray, events: np.ndarray, both_drugs: np.ndarray
 ) -> tuple[np.ndarray, list[str]]:
     """Each pair's role, and its reason. A reason holds no count, so it is safe to share."""
-    treats, prevents, causes = said = np.array([known.says(drugs, effect, events) & ~both_drugs for effect in EFFECTS])
+    said = np.array([known.says(drugs, effect, events) & ~both_drugs for effect in EFFECTS])
+    treats, prevents, causes = said
     follows, precedes, is_use = timing.follows, timing.precedes, treats | prevents
     # What a drug is given to prevent comes after it too. Where the knowledge says both, it leaves the dates to decide.
     for_indication = (is_use & ~causes) | precedes
@@ -36,7 +37,7 @@ def roles_of(
 def may_be_consequences(
     known: Known, timing: Timing, drugs: np.ndarray, events: np.ndarray, presumed: np.ndarray
 ) -> np.ndarray:
-    """Whether an event is not to be adjusted for. `presumed` is the answer where nothing speaks either way.
+    """Whether an event may be the drug's doing. `presumed` is the answer where nothing speaks either way.
 
     An indication that is seldom written down is often first seen after its drug, so the order must be lopsided.
     """

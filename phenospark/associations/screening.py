@@ -10,63 +10,18 @@ from scipy import special
 
 from phenospark.arrays import strings
 from phenospark.associations import statistics
-from phenospark.associations.cooccurrence import Margins
+from phenospark.associations.margins import BLOCK_CELLS, Independence, Margins
 from phenospark.associations.selection import Selection
+from phenospark.config import AssociationSettings
 from phenospark.spark.kernels import Tables
 from phenospark.tables import schema_of
 
 EXPECTED_BINS = 2.0 ** (np.arange(-160, 81) / 8)
-BLOCK_CELLS = 4_000_000
-# A lower `weakness` passes first.
-MEASURED = schema_of("first int, second int, n11 bigint, chi2 double, weakness double")
-ASSOCIATED = MEASURED.append(pa.field("family", pa.int32()))
-REQUESTED = schema_of(
-    "source int, target int, n11 bigint, chi2 double, weakness double, correlation double, kind string"
-)
+# `tested` is what the cutoff is applied to, and lower is stronger: the p-value, or minus the volume test's epsilon.
+MEASURED = schema_of("first int, second int, n11 bigint, chi2 double, tested double")
+ASSOCIATED = MEASURED.append(pa.field("is_requested", pa.bool_()))
+REQUESTED = schema_of("source int, target int, n11 bigint, chi2 double, tested double, correlation double, kind string")
 Kinds = list[tuple[str, str]]
-
-
-def paired_products(left: np.ndarray, right: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """left[first] . right[second], row by row. Pairs share their ends, so blocks of a matrix product are quickest."""
-    (rows, row), (columns, column) = (np.unique(ends, return_inverse=True) for ends in (first, second))
-    products, right, step = np.zeros(len(first)), right[columns].T, max(1, BLOCK_CELLS // max(1, len(columns)))
-    for start in range(0, len(rows), step):
-        pairs = np.flatnonzero((row >= start) & (row < start + step))
-        products[pairs] = (left[rows[start : start + step]] @ right)[row[pairs] - start, column[pairs]]
-    return products
-
-
-@dataclass(frozen=True)
-class Independence:
-    """Mantel and Haenszel's sums over strata, as columns by terms.
-
-    A pair's mean is left[i] . right[j], and its variance spread[i] . spread[j].
-    """
-
-    left: np.ndarray
-    right: np.ndarray
-    spread: np.ndarray
-
-    @classmethod
-    def of(cls, margins: Margins, columns: np.ndarray, by_stratum: np.ndarray | None = None) -> "Independence":
-        """`by_stratum` counts the columns in another way than the margins do."""
-        units = margins.lengths[:, 0].astype(float)
-        share = (margins.by_stratum[:, columns] if by_stratum is None else by_stratum).T / units
-        variance = share * (1 - share)
-        taken = variance * margins.reach_within(columns).T
-        spread = variance * (1 - margins.crowding * variance) * units / np.sqrt(np.maximum(units - 1, 1))
-        return cls(np.c_[share * units, -taken * units * margins.crowding], np.c_[share, taken], spread)
-
-    def mean(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return np.maximum(paired_products(self.left, self.right, first, second), 1e-9)
-
-    def p_values(self, first: np.ndarray, second: np.ndarray, both: np.ndarray) -> np.ndarray:
-        """0.5 for a pair that is near to chance or under it: most are, and the exact tail is slow."""
-        mean, p_values = self.mean(first, second), np.full(len(both), 0.5)
-        variance = paired_products(self.spread, self.spread, first, second)
-        rows = both - mean > np.sqrt(variance)
-        p_values[rows] = statistics.upper_tail(both[rows], mean[rows], variance[rows], mid=True)
-        return p_values
 
 
 @dataclass(frozen=True)
@@ -74,102 +29,110 @@ class Screen:
     margins: Margins
     selection: Selection
 
+    @property
+    def settings(self) -> AssociationSettings:
+        return self.selection.settings
+
     @cached_property
-    def families(self) -> list[Kinds]:
-        """Of tests. The paper also needs to know which diseases are associated with a pair's ends."""
-        settings = self.selection.settings
-        with_diseases = [(name, "disease") for name in settings.entities]
-        legs = [kind for kind in with_diseases if not {kind, kind[::-1]}.intersection(settings.kinds)]
-        return [settings.kinds, legs] if settings.method == "paper" else [settings.kinds]
+    def leg_kinds(self) -> Kinds:
+        """The paper also needs to know which diseases are associated with a pair's ends."""
+        with_diseases = [(name, "disease") for name in self.settings.entities if self.selection.by_paper]
+        return [kind for kind in with_diseases if not {kind, kind[::-1]}.intersection(self.settings.kinds)]
 
     @cached_property
     def null(self) -> Independence:
         return Independence.of(self.margins, np.arange(self.selection.size))
 
+    @cached_property
+    def _null_at_any_length(self) -> Independence:
+        return Independence.of(self.margins.without_length(), np.arange(self.selection.size))
+
     def p_values(self, first: np.ndarray, second: np.ndarray, both: np.ndarray) -> np.ndarray:
         """The larger of two tests' p-values, so that a pair must pass both."""
-        if self.selection.settings.method == "paper":
+        if self.selection.by_paper:
             cells = self.margins.cells(first, second, both)
             tail = statistics.upper_tail(both, statistics.expected(cells), statistics.null_variance(cells), mid=False)
             return np.maximum(tail, special.chdtrc(1, statistics.chi_square(cells)))
         # Holding the record's length fixed can make independent concepts look related, so it is also left free.
-        p_values, loose = self.null.p_values(first, second, both), self.margins.without_length()
-        rows, at_any_length = p_values < 0.5, Independence.of(loose, np.arange(self.selection.size))
-        p_values[rows] = np.maximum(p_values[rows], at_any_length.p_values(first[rows], second[rows], both[rows]))
+        p_values = self.null.p_values(first, second, both)
+        rows = p_values < 0.5
+        at_any_length = self._null_at_any_length.p_values(first[rows], second[rows], both[rows])
+        p_values[rows] = np.maximum(p_values[rows], at_any_length)
         return p_values
 
-    def of_kinds(self, kinds: Kinds, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    def measured(self, pairs: pa.Table) -> pa.Table:
+        """From counted pairs to MEASURED, without those that are too near to chance to pass."""
+        first, second, both = (column.to_numpy() for column in pairs.columns)
+        cells, tested = self.margins.cells(first, second, both), np.ones(len(pairs))
+        rows = self._are_of(self.settings.kinds + self.leg_kinds, first, second)
+        if self.selection.by_paper or self.settings.cutoff == "volume":
+            rows &= both > statistics.expected(cells)
+        if self.settings.cutoff == "volume":
+            tested[rows] = -statistics.volume_epsilon(cells[:, rows])
+        else:
+            tested[rows] = self.p_values(first[rows], second[rows], cells[0, rows])
+        return pa.table([*pairs.columns, statistics.chi_square(cells), tested], MEASURED.names).filter(tested < 0.5)
+
+    def associated(self, tables: Iterable[pa.Table]) -> Tables:
+        """From all the MEASURED pairs, those that pass. The requested kinds and the legs each have their own cutoff."""
+        pairs = pa.concat_tables([MEASURED.empty_table(), *(table.cast(MEASURED) for table in tables)])
+        first, second, tested = (pairs[name].to_numpy() for name in ("first", "second", "tested"))
+
+        def passing(kinds: Kinds) -> np.ndarray:
+            rows = self._are_of(kinds, first, second)
+            return rows & (tested <= self._cutoff(kinds, tested[rows]))
+
+        is_requested = passing(self.settings.kinds)
+        yield pairs.append_column("is_requested", pa.array(is_requested)).filter(is_requested | passing(self.leg_kinds))
+
+    def requested(self, associated: Iterable[pa.Table]) -> Tables:
+        """From ASSOCIATED to REQUESTED: with the ends in the order of `pairs`, and the first kind that fits them."""
+        members, totals = self.selection.members, self.margins.totals
+        spread = np.sqrt(totals * (1 - totals / self.margins.units)).clip(1)
+        for rows in associated:
+            rows = rows.filter(rows["is_requested"])
+            first, second, both = (rows[name].to_numpy() for name in ("first", "second", "n11"))
+            correlation = (both - self.null.mean(first, second)) / spread[first] / spread[second]
+            measures = [*rows.select(["n11", "chi2", "tested"]).columns, correlation]
+            for source, target in ((first, second), (second, first)):
+                kind = np.full(len(rows), "", object)
+                for one, other in reversed(self.settings.kinds):
+                    fits = members[one][source] & members[other][target] & ((one != other) | (source < target))
+                    kind[fits] = f"{one}:{other}"
+                yield pa.table([source, target, *measures, strings(kind)], REQUESTED.names).filter(kind != "")
+
+    @cached_property
+    def requested_tests(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._possible_tests(self.settings.kinds)
+
+    def _are_of(self, kinds: Kinds, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Whether each pair is of one of the kinds, either way round."""
         members = self.selection.members
         found = np.zeros(np.broadcast_shapes(first.shape, second.shape), bool)
         for one, other in kinds:
             found |= (members[one][first] & members[other][second]) | (members[other][first] & members[one][second])
         return found
 
-    def measured(self, pairs: pa.Table) -> pa.Table:
-        """The pairs that may pass. The weakness is the p-value, or the volume test's epsilon with a minus sign."""
-        first, second, both = (column.to_numpy() for column in pairs.columns)
-        cells, weakness = self.margins.cells(first, second, both), np.ones(len(pairs))
-        settings = self.selection.settings
-        tested = self.of_kinds([kind for kinds in self.families for kind in kinds], first, second)
-        if settings.method == "paper" or settings.cutoff == "volume":
-            tested &= both > statistics.expected(cells)
+    def _cutoff(self, kinds: Kinds, tested: np.ndarray) -> float:
+        """The highest value of `tested` that passes, among the pairs of these kinds."""
+        settings = self.settings
         if settings.cutoff == "volume":
-            weakness[tested] = -statistics.volume_epsilon(cells[:, tested])
-        else:
-            weakness[tested] = self.p_values(first[tested], second[tested], cells[0, tested])
-        return pa.table([*pairs.columns, statistics.chi_square(cells), weakness], MEASURED.names).filter(weakness < 0.5)
+            return -(statistics.knee(-tested) if settings.min_epsilon is None else settings.min_epsilon)
+        return statistics.benjamini_hochberg(tested, settings.false_discovery_rate, *self._possible_tests(kinds))
 
-    def associated(self, tables: Iterable[pa.Table]) -> Tables:
-        """From all the measured pairs, those that pass, with the place of the first `family` in which they do."""
-        pairs = pa.concat_tables([MEASURED.empty_table(), *(table.cast(MEASURED) for table in tables)])
-        first, second, weakness = (pairs[name].to_numpy() for name in ("first", "second", "weakness"))
-        family = np.full(len(pairs), -1)
-        for number, kinds in reversed(list(enumerate(self.families))):
-            rows = np.flatnonzero(self.of_kinds(kinds, first, second))
-            family[rows[weakness[rows] <= self.limit(kinds, weakness[rows])]] = number
-        yield pairs.append_column("family", pa.array(family)).filter(family >= 0)
-
-    def requested(self, associated: Iterable[pa.Table]) -> Tables:
-        """The associated pairs in the order of `pairs`, each once, with its kind."""
-        members = self.selection.members
-        for rows in associated:
-            first, second, both = (rows[name].to_numpy() for name in ("first", "second", "n11"))
-            spread = np.sqrt(self.margins.totals * (1 - self.margins.totals / self.margins.units)).clip(1)
-            correlation = (both - self.null.mean(first, second)) / spread[first] / spread[second]
-            for ends in (("first", "second"), ("second", "first")):
-                (one, other), kind = (rows[end].to_numpy() for end in ends), np.full(len(rows), "", object)
-                for source, target in reversed(self.selection.settings.kinds):
-                    is_kind = members[source][one] & members[target][other] & ((source != target) | (one < other))
-                    kind[is_kind] = f"{source}:{target}"
-                wanted = (kind != "") & (rows["family"].to_numpy() == 0)
-                measures = *rows.select(["n11", "chi2", "weakness"]).columns, correlation
-                yield pa.table([one, other, *measures, strings(kind)], REQUESTED.names).filter(wanted)
-
-    def limit(self, kinds: Kinds, weakness: np.ndarray) -> float:
-        """The greatest weakness that passes, in the family of tests of these kinds."""
-        settings = self.selection.settings
-        if settings.cutoff == "volume":
-            return -(statistics.knee(-weakness) if settings.min_epsilon is None else settings.min_epsilon)
-        return statistics.benjamini_hochberg(weakness, settings.false_discovery_rate, *self._family(kinds))
-
-    @cached_property
-    def requested_tests(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._family(self.selection.settings.kinds)
-
-    def _family(self, kinds: Kinds) -> tuple[np.ndarray, np.ndarray]:
-        """Every pair that could have been tested, by its chance of reaching the minimum count if independent."""
-        minimum = self.selection.settings.min_count
-        is_common = self.margins.totals[: self.selection.size] >= minimum
-        is_row, is_column = (is_common & self.selection.ends(kinds, side) for side in (0, 1))
-        all_rows, columns = np.flatnonzero(is_row), np.flatnonzero(is_column)
-        tests, step = np.zeros(len(EXPECTED_BINS) + 1), max(1, BLOCK_CELLS // max(1, len(columns)))
-        for start in range(0, len(all_rows), step):
-            rows = all_rows[start : start + step, None]
-            is_met_twice = is_column[rows] & is_row[columns]
-            wanted = self.of_kinds(kinds, rows, columns) & ((rows < columns) | ~is_met_twice)
-            if self.selection.settings.method == "paper":
+    def _possible_tests(self, kinds: Kinds) -> tuple[np.ndarray, np.ndarray]:
+        """How many pairs could have been tested, at each chance of reaching the minimum count if independent."""
+        is_common = self.margins.totals[: self.selection.size] >= self.settings.min_count
+        is_source, is_target = is_common & self.selection.ends(kinds, 0), is_common & self.selection.ends(kinds, 1)
+        all_sources, targets = np.flatnonzero(is_source), np.flatnonzero(is_target)
+        tests, step = np.zeros(len(EXPECTED_BINS) + 1), max(1, BLOCK_CELLS // max(1, len(targets)))
+        for start in range(0, len(all_sources), step):
+            sources = all_sources[start : start + step, None]
+            is_met_twice = is_target[sources] & is_source[targets]
+            wanted = self._are_of(kinds, sources, targets) & ((sources < targets) | ~is_met_twice)
+            if self.selection.by_paper:
                 tests[-1] += wanted.sum()
             else:
-                means = (self.null.left[rows[:, 0]] @ self.null.right[columns].T)[wanted]
+                means = (self.null.left[sources[:, 0]] @ self.null.right[targets].T)[wanted]
                 tests += np.bincount(np.searchsorted(EXPECTED_BINS, means), minlength=len(tests))
-        return tests, np.r_[special.gammainc(minimum, EXPECTED_BINS), 1]
+        return tests, np.r_[special.gammainc(self.settings.min_count, EXPECTED_BINS), 1]

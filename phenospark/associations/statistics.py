@@ -53,16 +53,18 @@ def upper_tail(count: np.ndarray, mean: np.ndarray, variance: np.ndarray, mid: b
     return (tail + beyond) / 2 if mid else tail
 
 
-def benjamini_hochberg(p_values: np.ndarray, rate: float, tests: np.ndarray, reach: np.ndarray) -> float:
+def benjamini_hochberg(p_values: np.ndarray, rate: float, tests: np.ndarray, chances: np.ndarray) -> float:
     """The largest p-value to accept, or -1.
 
-    `tests[i]` of the tests cannot give a false finding with a chance above `reach[i]`, which ascends. With one reach
+    `tests[i]` of the tests cannot give a false finding with a chance above `chances[i]`, which ascend. With one chance
     of 1 this is the usual procedure.
     """
     ordered = np.sort(p_values)
-    below = np.searchsorted(reach, ordered)
-    false = np.r_[0, np.cumsum(tests * reach)][below] + ordered * (tests.sum() - np.r_[0, np.cumsum(tests)][below])
-    accepted = ordered[false <= rate * np.arange(1, len(ordered) + 1)]
+    below = np.searchsorted(chances, ordered)
+    from_rare_tests = np.r_[0, np.cumsum(tests * chances)][below]
+    other_tests = tests.sum() - np.r_[0, np.cumsum(tests)][below]
+    expected_false = from_rare_tests + ordered * other_tests
+    accepted = ordered[expected_false <= rate * np.arange(1, len(ordered) + 1)]
     return float(accepted[-1]) if len(accepted) else -1.0
 
 

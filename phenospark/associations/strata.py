@@ -7,9 +7,9 @@ import pyarrow as pa
 from scipy import sparse
 
 from phenospark.arrays import flags, hashes, lottery, mix, strings
-from phenospark.associations.selection import Selection
+from phenospark.associations.selection import NONE, Selection
 from phenospark.associations.structure import Classes, centred, drawn, find_classes
-from phenospark.associations.units import FIRST_DAY, UNDATED, onsets_of, present
+from phenospark.associations.units import FIRST_DAY, UNDATED, ones, onsets_of
 
 LEVEL_BITS = 7  # a stratum's key ends in its level of record length
 LEVEL_RATIO = 1.2  # of the longest to the shortest record at a level
@@ -28,7 +28,8 @@ class Stratifier:
     random_seed: int = 0
     by_concepts: bool = False  # how the length of a record is measured, if at all
     by_notes: bool = False
-    reach: np.ndarray | None = None  # per column, where the length is by concepts
+    # Where the length is by concepts: how many each column brings into a record, itself included.
+    cluster_sizes: np.ndarray | None = None
     classes: Classes | None = None
     class_columns: np.ndarray | None = None
     class_levels: np.ndarray | None = None  # per level, the nearest that the classes were fitted at
@@ -38,39 +39,46 @@ class Stratifier:
 
         Unknown is a value like any other.
         """
-        traits, entered = [levels := self.levels(rows, onsets)], rows["entered"].to_numpy()
-        if self.selection.settings.method == "paper":
+        levels = self.levels(rows, onsets)
+        traits = [levels]
+        if self.selection.by_paper:
             return np.transpose(traits)
+        entered = rows["entered"].to_numpy()
         year = (entered + FIRST_DAY).astype("datetime64[D]").astype("datetime64[Y]").astype(int) + 1970
         if "site" in rows.column_names:
-            traits += [
-                hashes(rows[name].fill_null("")).view(np.int64) for name in ("site", "sex", "age_band", "period")
-            ]
+            for name in ("site", "sex", "age_band", "period"):
+                traits.append(hashes(rows[name].fill_null("")).view(np.int64))
             age, born = rows["age"].to_numpy(), rows["birth_year"].to_numpy()
             years = np.where(np.isnan(age), np.where(entered == UNDATED, born, year - born), age)
             traits.append(np.nan_to_num(years // AGE_BAND, nan=-1).astype(int))
             year = np.where(flags(rows["period"].is_valid()), 0, year)
         if self.classes and self.class_levels is not None:
-            posterior = self.classes.posterior(present(onsets[:, self.class_columns]), self.class_levels[levels])
+            posterior = self.classes.posterior(ones(onsets[:, self.class_columns]), self.class_levels[levels])
             traits.append(drawn(posterior, lottery(rows["patient_id"], self.random_seed ^ CLASS_SALT)))
         return np.transpose([*traits, year])
 
     def lengths(self, onsets: sparse.csr_array) -> np.ndarray:
-        """A group only repeats what its members say."""
+        """Each unit's number of concepts. A group only repeats what its members say, and is left out."""
         groups = np.diff(onsets[:, self.selection.group_columns].indptr) if self.selection.groups else 0
         return np.diff(onsets.indptr).astype(np.int64) - groups
 
     def levels(self, rows: pa.Table, onsets: sparse.csr_array) -> np.ndarray:
+        """Each unit's level of record length: 0 for all, if the strata are not by length."""
         measure = self.lengths(onsets) if self.by_concepts else rows["notes"].to_numpy() * self.by_notes
         return np.minimum(np.log1p(measure) / np.log(LEVEL_RATIO), (1 << LEVEL_BITS) - 1).astype(np.int64)
 
     def described(self, given: list[str], is_dated: bool) -> list[str]:
         """What the strata are by, from the patients table's columns."""
         names = ["age band" if name in ("age", "birth_year", "age_band") else name for name in given]
-        names += ["period"] * is_dated + ["record length"] * (self.by_concepts or self.by_notes)
-        return [*dict.fromkeys(names), *([f"{len(self.classes.weights)} kinds of record"] if self.classes else [])]
+        if is_dated:
+            names.append("period")
+        if self.by_concepts or self.by_notes:
+            names.append("record length")
+        if self.classes:
+            names.append(f"{len(self.classes.weights)} kinds of record")
+        return list(dict.fromkeys(names))
 
-    def is_sampled(self, patients: pa.Array, total: int) -> np.ndarray:
+    def is_sampled(self, patients: pa.Array | pa.ChunkedArray, total: int) -> np.ndarray:
         return lottery(patients, self.random_seed ^ SAMPLE_SALT) * total < SAMPLE_PATIENTS
 
     def fitted(self, sample: pa.Table, find_structure: bool) -> "Stratifier":
@@ -83,28 +91,33 @@ class Stratifier:
         onsets = onsets_of(sample, self.selection)
         patients = np.bincount(onsets.indices, minlength=onsets.shape[1])
         patients[self.selection.group_columns] = 0
-        concepts, spread = np.count_nonzero(patients), np.minimum(patients, len(sample) - patients)
-        columns = np.sort(np.argsort(-spread, kind="stable")[: min(SAMPLE_CONCEPTS, (spread >= MIN_SAMPLED).sum())])
-        common, by_concepts = present(onsets[:, columns]).astype(np.float32), replace(self, by_concepts=True)
-        seen, levels = np.unique(by_concepts.levels(sample, onsets), return_inverse=True)
-        is_diagnosis, rng = self.selection.natures["disease"][columns], np.random.default_rng(self.random_seed)
-        is_enough = len(columns) >= FEW_CONCEPTS
-        if is_enough and find_structure and (classes := find_classes(common, levels, is_diagnosis, rng)):
+        rarer_side = np.minimum(patients, len(sample) - patients)
+        most = min(SAMPLE_CONCEPTS, np.count_nonzero(rarer_side >= MIN_SAMPLED))
+        columns = np.sort(np.argsort(-rarer_side, kind="stable")[:most])
+        common, has_enough = ones(onsets[:, columns], float), len(columns) >= FEW_CONCEPTS
+
+        stratifier = replace(self, by_concepts=True)
+        seen, levels = np.unique(stratifier.levels(sample, onsets), return_inverse=True)
+        rng, classes = np.random.default_rng(self.random_seed), None
+        if has_enough and find_structure:
+            classes = find_classes(common, levels, self.selection.is_a["disease"][columns], rng)
+        if classes:
             nearest = np.abs(np.arange(1 << LEVEL_BITS)[:, None] - seen).argmin(axis=1)
-            by_concepts = replace(by_concepts, classes=classes, class_columns=columns, class_levels=nearest)
+            stratifier = replace(stratifier, classes=classes, class_columns=columns, class_levels=nearest)
             levels = levels + len(seen) * drawn(classes.posterior(common, levels), rng.random(len(levels)))
-        elif concepts < MANY_CONCEPTS and not (is_enough and _move_together(common)):
+        elif np.count_nonzero(patients) < MANY_CONCEPTS and not (has_enough and _move_together(common)):
             # Notes that vary no more than the concepts do may each have been written because of one.
             return replace(self, by_notes=bool(sample["notes"].to_numpy().var() > 2 * self.lengths(onsets).var()))
-        reach = np.ones(onsets.shape[1])
-        reach[columns] = _reach(centred(common.toarray(), levels))
+
+        sizes = np.ones(onsets.shape[1])
+        sizes[columns] = _cluster_sizes(centred(ones(common, np.float32).toarray(), levels))
         for column, group in zip(self.selection.group_columns, self.selection.groups, strict=True):
             own = self.selection.columns_of(strings(group.members))
-            reach[column] = reach[own[own >= 0]].max(initial=1)
-        return replace(by_concepts, reach=reach)
+            sizes[column] = sizes[own[own != NONE]].max(initial=1)
+        return replace(stratifier, cluster_sizes=sizes)
 
 
-def _reach(residuals: np.ndarray) -> np.ndarray:
+def _cluster_sizes(residuals: np.ndarray) -> np.ndarray:
     """How many concepts each one brings into a record: itself, and its share of those that it is clearly linked to."""
     covariance = (residuals.T @ residuals).astype(float)
     variance = np.maximum(covariance.diagonal(), 1e-3)
@@ -113,6 +126,7 @@ def _reach(residuals: np.ndarray) -> np.ndarray:
 
 
 def stratum_keys(traits: np.ndarray) -> np.ndarray:
+    """A number per unit: a hash of its other traits, and then its level of record length."""
     keys = np.zeros(len(traits), np.uint64)
     for trait in traits.T[1:]:
         keys = mix(keys ^ trait.astype(np.uint64))

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, sparse, special
 
+from phenospark.associations.units import ones
+
 MIN_BREADTH = 9  # the effective number of concepts that must tell two classes apart
 MIN_OWN = 0.45  # the share of them that must do so by themselves, and not through a diagnosis
 ROUNDS = 4  # each may split every class in two
@@ -60,7 +62,8 @@ def find_classes(
     classes, posterior = None, np.ones((len(levels), 1))
     for _ in range(ROUNDS):
         member, parts = drawn(posterior, rng.random(len(levels))), []
-        for rows in (member == number for number in range(posterior.shape[1])):
+        for number in range(posterior.shape[1]):
+            rows = member == number
             split = _broad_split(present[rows], levels[rows], is_diagnosis)
             parts.append(np.zeros((len(levels), split.shape[1])))
             parts[-1][rows] = split
@@ -85,25 +88,27 @@ def _fitted(
 
 def _broad_split(present: sparse.csr_array, levels: np.ndarray, is_diagnosis: np.ndarray) -> np.ndarray:
     """The posterior of two classes, or of one. Each principal component that stands above noise suggests a split."""
-    if len(levels) >= MIN_PATIENTS:
-        residuals = _standardised(present.toarray(), levels)
-        # Where a few long records hold most of the mentions, the noise is that of fewer patients.
-        weights = np.einsum("ij,ij->i", residuals, residuals)
-        patients, concepts = weights.sum() ** 2 / max((weights**2).sum(), 1e-9), residuals.shape[1]
-        noise = 1.1 * (1 + np.sqrt(concepts / max(patients, 1))) ** 2  # a little over Marchenko and Pastur's edge
-        correlations = residuals.T @ residuals
-        values, vectors = linalg.eigh(correlations, subset_by_value=(noise, np.inf))
-        breadth = 1 / (vectors**4).sum(axis=0)
-        tried = [one for one in np.argsort((1 - values) * breadth) if breadth[one] >= 0.75 * MIN_BREADTH][:TRIES]
-        for scores in (residuals @ vectors[:, tried]).T:
-            guess = special.expit(3 * scores / scores.std()).astype(float)
-            _, posterior = _fitted(present, levels, np.c_[guess, 1 - guess], TRIAL_STEPS)
-            loadings, rates = _loadings(residuals, levels, posterior[:, :1]), present.T @ posterior / posterior.sum(0)
-            if _is_broad(loadings, correlations, is_diagnosis, patients) and not _is_recorded(
-                loadings, rates, is_diagnosis
-            ):
+    unsplit = np.ones((len(levels), 1))
+    if len(levels) < MIN_PATIENTS:
+        return unsplit
+    residuals = _standardised(ones(present, np.float32).toarray(), levels)
+    # Where a few long records hold most of the mentions, the noise is that of fewer patients.
+    weights = np.einsum("ij,ij->i", residuals, residuals)
+    patients = weights.sum() ** 2 / max((weights**2).sum(), 1e-9)
+    noise = 1.1 * (1 + np.sqrt(present.shape[1] / max(patients, 1))) ** 2  # a little over Marchenko and Pastur's edge
+    correlations = residuals.T @ residuals
+    values, vectors = linalg.eigh(correlations, subset_by_value=(noise, np.inf))
+    breadth = 1 / (vectors**4).sum(axis=0)
+    tried = [one for one in np.argsort((1 - values) * breadth) if breadth[one] >= 0.75 * MIN_BREADTH][:TRIES]
+    for scores in (residuals @ vectors[:, tried]).T:
+        guess = special.expit(3 * scores / scores.std()).astype(float)
+        _, posterior = _fitted(present, levels, np.c_[guess, 1 - guess], TRIAL_STEPS)
+        loadings = _loadings(residuals, levels, posterior[:, :1])
+        if _is_broad(loadings, correlations, is_diagnosis, patients):
+            rates = present.T @ posterior / posterior.sum(axis=0)
+            if not _has_one_reason(loadings, rates, is_diagnosis):
                 return posterior
-    return np.ones((len(levels), 1))
+    return unsplit
 
 
 def centred(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
@@ -127,23 +132,29 @@ def _loadings(residuals: np.ndarray, levels: np.ndarray, posterior: np.ndarray) 
 
 
 def _is_broad(loadings: np.ndarray, correlations: np.ndarray, is_diagnosis: np.ndarray, patients: float) -> bool:
-    """Several diseases with their signs also split the patients, but the split leaves their links unexplained."""
+    """Whether many concepts show the split, each by itself.
+
+    Several diseases with their signs also split the patients, but the split leaves their links unexplained.
+    """
     if not loadings.any():
         return False
-    shares, unexplained = loadings**2 / (loadings**2).sum(), np.triu(correlations - np.outer(loadings, loadings), 1)
+    shares = loadings**2 / (loadings**2).sum()
+    unexplained = np.triu(correlations - np.outer(loadings, loadings), 1)
     closest = ((unexplained + unexplained.T) * (is_diagnosis | is_diagnosis[:, None])).max(axis=1)
     is_own = closest < np.maximum(np.abs(loadings) / 2, 4 / np.sqrt(patients))
     return bool(1 / (shares**2).sum() >= MIN_BREADTH and shares[is_own].sum() >= MIN_OWN)
 
 
-def _is_recorded(loadings: np.ndarray, rates: np.ndarray, is_diagnosis: np.ndarray) -> bool:
+def _has_one_reason(loadings: np.ndarray, rates: np.ndarray, is_diagnosis: np.ndarray) -> bool:
     """Whether one concept is the reason for the split, so that its links would be adjusted away.
 
-    It must tell far more than its rivals. It then is if it all but fixes the class; or if it is a diagnosis that the
-    other class lacks, even where half the cases go unnamed.
+    It must tell far more than any other, and either all but fix the class, or be a diagnosis that the other class
+    lacks, even where half the cases go unnamed.
     """
-    information, is_lacked = loadings**2 / (1 - loadings**2), rates.max(axis=1) > 50 * rates.min(axis=1)
-    for rivals, least, wanted in ((information, 5, True), (information * is_diagnosis, 0.3, is_lacked)):
-        if ((rivals > max(least, 2 * np.sort(rivals)[-2])) & wanted).any():
-            return True
-    return False
+
+    def stands_out(information: np.ndarray, least: float) -> np.ndarray:
+        return information > max(least, 2 * np.sort(information)[-2])
+
+    information = loadings**2 / (1 - loadings**2)
+    is_lacked = rates.max(axis=1) > 50 * rates.min(axis=1)
+    return bool((stands_out(information, 5) | (stands_out(information * is_diagnosis, 0.3) & is_lacked)).any())

@@ -1,17 +1,24 @@
 """Finding mediators: the third corners of the triangles that a pair makes in the graph of associations."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from phenospark.arrays import changes, flags, to_lists, with_columns
+from phenospark.associations.neighbours import highest_per_group
+from phenospark.associations.selection import NONE
 from phenospark.spark.graphs import graph_frame
-from phenospark.spark.kernels import to_spark, union
+from phenospark.spark.kernels import Tables
+from phenospark.tables import schema_of
 
 PAIR = ["source", "target"]
-CHAIN_DEPTH = 2  # rounds of legs that are judged, beyond the pairs that were asked for
+SHORTLIST = 12
+MIN_EXPLAINED = 0.02  # of a pair's correlation
+FROM_SCREEN = schema_of("n11 bigint, tested double, kind string")
+SHORTLISTED = pa.schema([*schema_of("source int, target int, candidates array<int>, disease int"), *FROM_SCREEN])
 
 
 def triangles(pairs: DataFrame, links: DataFrame, size: int) -> DataFrame:
@@ -25,34 +32,31 @@ def triangles(pairs: DataFrame, links: DataFrame, size: int) -> DataFrame:
     return found.selectExpr("a.id as source", "b.id as target", "c.id as third", "one", "two")
 
 
-def paper_mediators(pairs: DataFrame, associated: DataFrame, diseases: np.ndarray) -> DataFrame:
-    """With the disease, associated with the target, that is most strongly associated with the source, as `mediators`.
-
-    A pair that has one also gains the counts of its two legs, `source_n11` and `target_n11`.
-    """
-    both_ways = associated.selectExpr("stack(2, first, second, second, first) as (first, second)", "n11", "chi2")
-    eligible = F.broadcast(to_spark(pairs.sparkSession, pa.table({"second": np.flatnonzero(diseases)})))
-    found = triangles(pairs, both_ways.join(eligible, "second", "left_semi"), len(diseases))
-    legs = "struct(array(third) as mediators, one.n11 as source_n11, two.n11 as target_n11)"
-    best = F.expr(f"max_by({legs}, struct(one.chi2, -third)) as best")
-    return pairs.join(found.groupBy(PAIR).agg(best).select(*PAIR, "best.*"), PAIR, "left")
-
-
-def thirds(pairs: DataFrame, links: DataFrame, size: int) -> DataFrame:
+def with_triangles(pairs: DataFrame, links: DataFrame, size: int) -> DataFrame:
     """The pairs, and a row for each of their triangles: the correlation `explained`, and the paper's `strength`."""
     measures = "one.correlation * two.correlation as explained", "if(two.chi2 > 0, one.chi2, 0) as strength"
     found = triangles(pairs, links, size).selectExpr(*PAIR, "third", *measures)
     return pairs.unionByName(found.where("explained > 0"), allowMissingColumns=True)
 
 
-def with_legs(pairs: DataFrame, mediated: Callable[[DataFrame], DataFrame]) -> DataFrame:
-    """The pairs, and the steps through their mediators, which a chained path needs verdicts on; all with mediators."""
-    rounds = [mediated(pairs.select(*PAIR, "n11")).localCheckpoint()]
-    for _ in range(CHAIN_DEPTH):
-        steps = "stack(2, source, mediators[0], source_n11, mediators[0], target, target_n11) as (source, target, n11)"
-        legs = rounds[-1].where("mediators is not null").selectExpr(steps).distinct()
-        legs = legs.join(union(rounds).select(PAIR), PAIR, "left_anti").localCheckpoint()
-        if legs.isEmpty():
-            break
-        rounds.append(mediated(legs).localCheckpoint())
-    return union(rounds)
+def shortlisted(tables: Iterable[pa.Table], diseases: np.ndarray) -> Tables:
+    """From `with_triangles`: the pairs, with the `candidates` that could explain most, and the paper's `disease`."""
+    tables = list(filter(len, tables))
+    if not tables:
+        return
+    rows = pa.concat_tables(tables).sort_by([(name, "ascending") for name in (*PAIR, "third")])
+    is_pair = flags(rows["third"].is_null())
+    pairs = rows.filter(is_pair)
+    # These have an entry per triangle.
+    pair = np.cumsum(changes(rows["source"].to_numpy(), rows["target"].to_numpy()))[~is_pair] - 1
+    third, explained, strength = (rows[name].filter(~is_pair).to_numpy() for name in ("third", "explained", "strength"))
+
+    listed = np.flatnonzero(explained > MIN_EXPLAINED * pairs["correlation"].to_numpy()[pair])
+    listed = listed[highest_per_group(pair[listed], explained[listed], SHORTLIST)]
+    candidates = to_lists(third[listed], np.searchsorted(pair[listed], np.arange(len(pairs) + 1)))
+
+    strongest = np.flatnonzero(np.isin(third, np.flatnonzero(diseases)) & (strength > 0))
+    strongest = strongest[highest_per_group(pair[strongest], strength[strongest], 1)]
+    disease = np.full(len(pairs), NONE)
+    disease[pair[strongest]] = third[strongest]
+    yield with_columns(pairs, candidates=candidates, disease=pa.array(disease, mask=disease == NONE))

@@ -20,8 +20,9 @@ SLICE_ROWS = 50_000
 
 
 def with_verdicts(judged: Iterable[pa.Table], screen: Screen) -> Tables:
-    """From every judged pair, since the cutoffs depend on them all."""
-    if not (tables := list(filter(len, judged))):
+    """The JUDGED pairs in order, with their verdicts. It needs them all, since the cutoffs depend on them all."""
+    tables = list(filter(len, judged))
+    if not tables:
         return
     pairs = pa.concat_tables(tables)
     pairs = _rescreened(pairs, [flags(pairs["with_main_use"])], screen)
@@ -29,10 +30,8 @@ def with_verdicts(judged: Iterable[pa.Table], screen: Screen) -> Tables:
     pairs = with_columns(pairs, verdict=strings(verdicts))
     pairs = _rescreened(pairs, [verdicts == "direct", verdicts == "either"], screen)
 
-    roles = {
-        name: pc.if_else(pc.equal(pairs["verdict"], "direct"), pairs[name], None) for name in ("role", "role_reason")
-    }
-    pairs = with_columns(pairs, path=pc.if_else(pc.equal(pairs["verdict"], "indirect"), pairs["path"], None), **roles)
+    for name, verdict in (("role", "direct"), ("role_reason", "direct"), ("path", "indirect")):
+        pairs = with_columns(pairs, **{name: pc.if_else(pc.equal(pairs["verdict"], verdict), pairs[name], None)})
     place = positions(pc.coalesce(pairs["role"], pairs["verdict"]), strings(ORDER))
     strength = pairs["adjusted_or_low"].fill_null(0).to_numpy().round(6)
     order = np.lexsort((pairs["target"].to_numpy(), pairs["source"].to_numpy(), -strength, place))
@@ -40,21 +39,22 @@ def with_verdicts(judged: Iterable[pa.Table], screen: Screen) -> Tables:
 
 
 def _rescreened(pairs: pa.Table, groups: list[np.ndarray], screen: Screen) -> pa.Table:
-    """Each group must pass the false discovery rate by itself.
+    """Without the pairs of each group that fail the false discovery rate when the group is taken by itself.
 
     Indications and the links that they explain are many and strong. They loosen the cutoff of the whole, and the false
     findings that it lets through gather among the pairs that nothing explains, where adverse effects are looked for.
     """
-    settings, weakness, kept = screen.selection.settings, pairs["weakness"].to_numpy(), np.ones(len(pairs), bool)
-    for rows in groups if settings.cutoff == "fdr" else []:
-        kept[rows] = weakness[rows] <= statistics.benjamini_hochberg(
-            weakness[rows], settings.false_discovery_rate, *screen.requested_tests
-        )
+    if screen.settings.cutoff != "fdr":
+        return pairs
+    p_values, kept = pairs["tested"].to_numpy(), np.ones(len(pairs), bool)
+    for rows in groups:
+        rate = screen.settings.false_discovery_rate
+        kept[rows] = p_values[rows] <= statistics.benjamini_hochberg(p_values[rows], rate, *screen.requested_tests)
     return pairs.filter(kept)
 
 
 def _verdicts(pairs: pa.Table, screen: Screen) -> np.ndarray:
-    settings, left = screen.selection.settings, pairs["excess_left"].to_numpy()
+    settings, left = screen.settings, pairs["excess_left"].to_numpy()
     odds, low, p_values = (pairs[f"adjusted_{name}"].to_numpy() for name in ("or", "or_low", "p_value"))
     is_clear = ~flags(pairs["with_main_use"]) | (p_values <= WITH_MAIN_USE_P)
     for kind in pc.unique(pairs["kind"]):
@@ -64,7 +64,7 @@ def _verdicts(pairs: pa.Table, screen: Screen) -> np.ndarray:
         is_clear[rows] &= p_values[rows] <= limit
     is_sizeable = odds >= settings.min_odds_ratio
     # Two diseases share grades and stages that no mediator records, which leaves a little of many a link.
-    are_diseases = np.all([screen.selection.natures["disease"][pairs[end].to_numpy()] for end in PAIR], axis=0)
+    are_diseases = np.all([screen.selection.is_a["disease"][pairs[end].to_numpy()] for end in PAIR], axis=0)
     is_doubtful = are_diseases & (left < settings.min_excess_left) & (odds < STRONG)
 
     is_mediated = pc.list_value_length(pairs["mediators"]).to_numpy() > 0

@@ -69,7 +69,8 @@ class AssociationSettings(Strict):
 
     @property
     def kinds(self) -> list[tuple[str, str]]:
-        pairs = self.pairs or DEFAULT_PAIRS + ["drug:disease"] * bool(self.drugs)
+        """The kinds of pair, each as the entities of its source and its target."""
+        pairs = self.pairs or ([*DEFAULT_PAIRS, "drug:disease"] if self.drugs else DEFAULT_PAIRS)
         parts = [pair.lower().partition(":") for pair in pairs]
         kinds = dict.fromkeys((source.strip(), target.strip()) for source, _, target in parts)
         return [kind for kind in kinds if "drug" in kind or not self.drugs]

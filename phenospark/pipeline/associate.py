@@ -7,6 +7,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from phenospark.associations import counting, network
+from phenospark.associations.filters import attrition
 from phenospark.associations.knowledge import Known
 from phenospark.associations.screening import Screen
 from phenospark.associations.selection import Selection
@@ -58,36 +59,47 @@ def _stored_cohorts(run: Run) -> Cohorts:
 
 
 def find_associations(work: Workspace, data: Data, patients: Inputs | None, cohorts: Cohorts | None) -> None:
-    settings, seed, counts = work.settings.associations, work.settings.random_seed, profile_counts(data.profile)
-    is_dated, by_paper = counts["note_date", None] < counts["total", "notes"], settings.method == "paper"
+    """Keep the `associations` and `attrition` tables in the workspace."""
+    settings, seed = work.settings.associations, work.settings.random_seed
+    profile = profile_counts(data.profile)
+    is_dated = profile["note_date", None] < profile["total", "notes"]
     if settings.window_days and not is_dated:
         raise InputError("associations.window_days needs note dates, and the mentions have none")
-    groups = [*drug_groups(data.lexicon, settings.drugs), *(cohorts.groups(settings.phenotypes) if cohorts else [])]
-    selection, records = Selection.of(data.lexicon.concepts, settings, groups), data.corpus.records.frame
+    drugs = drug_groups(data.lexicon, settings.drugs)
+    phenotypes = cohorts.groups(settings.phenotypes) if cohorts else []
+    selection = Selection.of(data.lexicon.concepts, settings, drugs + phenotypes)
+    corpus, stratifier = data.corpus, Stratifier(selection, seed)
 
     with ExitStack() as stack:
-        about, given, stratifier = list[DataFrame](), list[str](), Stratifier(selection, seed)
+        per_patient, traits = [], []
         if patients:
-            about.append(table := stack.enter_context(read_patients(patients, work.settings.input)))
-            check_overlap(records, table, "patients of the mentions are in the patients table")
-            given = _varying(table)
+            table = stack.enter_context(read_patients(patients, work.settings.input))
+            check_overlap(corpus.records.frame, table, "patients of the mentions are in the patients table")
+            per_patient.append(table)
+            traits = _varying(table)
         if cohorts:
-            about.append(cohorts.by_patient(selection))
-            check_overlap(about[-1], records, "members of the phenotypes have mentions here")
-        if not by_paper:
-            stratifier = counting.fitted(stratifier, data.corpus, counts["total", "patients"], "site" not in given)
+            members = cohorts.by_patient(selection)
+            check_overlap(members, corpus.records.frame, "members of the phenotypes have mentions here")
+            per_patient.append(members)
+        if not selection.by_paper:
+            stratifier = counting.fitted(stratifier, corpus, profile["total", "patients"], "site" not in traits)
 
-        counted = stack.enter_context(counting.counted(data.corpus, stratifier, counts["total", "mentions"], about))
-        screen = Screen(counting.margins_of(counted["sums"], stratifier), selection)
-        work.keep(ATTRITION, selection.attrition(screen.margins.filtered))
-        if by_paper:
-            found = network.by_paper(counted, screen, seed)
+        counts = stack.enter_context(counting.counts_of(corpus, stratifier, profile["total", "mentions"], per_patient))
+        screen = Screen(counting.margins_of(counts["sums"], stratifier), selection)
+        work.keep(ATTRITION, attrition(screen.margins.outcomes, settings))
+        if selection.by_paper:
+            found = network.by_paper(counts, screen, seed)
         else:
             known = Known.of(facts_about(data.lexicon.knowledge, selection), selection)
-            found = network.by_conditioning(counted, screen, known, seed)
-        strata = [] if by_paper else stratifier.described(given, is_dated)
-        drugs = {group.name or group.id: len(group.members) for group in groups if group.entity == "drug"}
-        work.keep(ASSOCIATIONS, found, units=screen.margins.units, method=settings.method, strata=strata, drugs=drugs)
+            found = network.by_conditioning(counts, screen, known, seed)
+        work.keep(
+            ASSOCIATIONS,
+            found,
+            units=screen.margins.units,
+            method=settings.method,
+            strata=[] if selection.by_paper else stratifier.described(traits, is_dated),
+            drugs={drug.name or drug.id: len(drug.members) for drug in drugs},
+        )
 
 
 def _varying(patients: DataFrame) -> list[str]:

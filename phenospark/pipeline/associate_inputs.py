@@ -48,13 +48,14 @@ class Cohorts:
     key: str | None = None
 
     def groups(self, wanted: Sequence[str]) -> list[Group]:
-        """With no name, or `all`, every one."""
+        """The wanted phenotypes: every one for no name, or for `all`."""
         names = self.model.names.to_pylist()
         if unknown := set(wanted) - {*names, "all"}:
             raise InputError(f"no phenotype is called {min(unknown)!r}; there are {', '.join(names[:20])}")
         naming = self.model.nodes.filter(pc.field("role").isin(["seed", "subtype"]))
         named_by = {name: rows["cui"].to_pylist() for name, rows in grouped(naming, "phenotype")}
-        chosen = [name for name in names if name in wanted or not wanted or "all" in set(wanted) - set(names)]
+        wants_all = not wanted or ("all" in wanted and "all" not in names)
+        chosen = [name for name in names if wants_all or name in wanted]
         return [Group(f"{PHENOTYPE}:{name}", f"{name} ({PHENOTYPE})", PHENOTYPE, named_by[name]) for name in chosen]
 
     def by_patient(self, selection: Selection) -> DataFrame:
@@ -86,11 +87,13 @@ def drug_groups(lexicon: Lexicon, texts: Sequence[str]) -> list[Group]:
         return []
     ids = lexicon.resolve(set(texts))
     spellings = {ids[text][0]: ids[text] for text in texts}
-    drugs, found = list(spellings), relations.members(spellings.values())
+    drugs = list(spellings)
+    found = relations.members(spellings.values())
     if lexicon.knowledge:
         downward = _facts(lexicon.knowledge, ["same", "isa"]).selectExpr("subject as src", "object as dst")
         found = distances(found, found[:0], downward, relations.MAX_SUBTYPE_DEPTH)
-    found, names = found.filter(pc.is_in(found["id"], lexicon.concepts["cui"])), lexicon.names(set(drugs))
+    found = found.filter(pc.is_in(found["id"], lexicon.concepts["cui"]))
+    names = lexicon.names(set(drugs))
     members = {search: rows["id"].to_pylist() for search, rows in grouped(found, "search")} if len(found) else {}
     if unmentioned := [drug for number, drug in enumerate(drugs) if number not in members]:
         raise InputError(f"neither the drug {unmentioned[0]} nor a product of it is in the mentions")
@@ -98,7 +101,7 @@ def drug_groups(lexicon: Lexicon, texts: Sequence[str]) -> list[Group]:
 
 
 def facts_about(knowledge: Knowledge | None, selection: Selection) -> pa.Table:
-    """What the selected concepts are, a few steps up; and what the drugs among them do to the others."""
+    """Rows of FACTS: what the selected concepts are, a few steps up; and what the drugs among them do to the others."""
     if not knowledge:
         return FACTS.empty_table()
 
@@ -108,16 +111,14 @@ def facts_about(knowledge: Knowledge | None, selection: Selection) -> pa.Table:
         return to_arrow(rows.select(FACTS.names).distinct()).cast(FACTS)
 
     seen = {*selection.columns.to_pylist(), *(cui for group in selection.groups for cui in group.members)}
-    drugs, frontier, found = (
-        set(selection.columns.filter(selection.natures["drug"]).to_pylist()),
-        set(seen),
-        list[pa.Table](),
-    )
+    frontier = set(seen)
+    found: list[pa.Table] = []
     while frontier and len(found) <= STEPS:
         found.append(within(_facts(knowledge, ["same", "isa"]), subject=frontier))
         frontier = set(found[-1]["object"].to_pylist()) - seen
         seen |= frontier
     upward = pa.concat_tables(found)
+    drugs = set(selection.columns.filter(selection.is_a["drug"]).to_pylist())
     for _ in range(STEPS + 1):
         drugs.update(upward["object"].filter(pc.is_in(upward["subject"], strings(drugs))).to_pylist())
     return pa.concat_tables([upward, within(_facts(knowledge, EFFECTS), subject=drugs, object=seen)])

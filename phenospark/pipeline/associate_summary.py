@@ -20,13 +20,7 @@ FEW_ROWS = 10  # of the list, where no drug was asked about
 
 
 def association_summary(stored: Stored, settings: AssociationSettings) -> list[str]:
-    def tallied(tables: Tables) -> Tables:
-        for rows in tables:
-            yield sum_by(rows.select(TALLY.names[:3]).append_column("count", pa.repeat(1, len(rows))), TALLY.names[:3])
-
-    facts, pairs = stored.section.tables[ASSOCIATIONS.name].facts, Counter[tuple[str, str]]()
-    for row in stored.collected(ASSOCIATIONS, tallied, TALLY).to_pylist():
-        pairs.update({(row["kind"], row[name]): row["count"] for name in ("verdict", "role")})
+    facts, pairs = stored.section.tables[ASSOCIATIONS.name].facts, _pair_counts(stored)
     removed: dict[str, dict[str, int]] = {}
     for row in stored.table(ATTRITION).to_pylist():
         change = row["remaining"] if row["step"] == "selected" else -row["removed"]
@@ -35,7 +29,7 @@ def association_summary(stored: Stored, settings: AssociationSettings) -> list[s
     by_paper, kinds = settings.method == "paper", [":".join(kind) for kind in settings.kinds]
     measures = VERDICTS if by_paper else VERDICTS + ROLES
     strata = f", compared within {', '.join(facts['strata'])}" if facts["strata"] else ""
-    unexplained = sum(pairs[kind, role] for kind in kinds for role in ROLES[:2])
+    unexplained = sum(pairs[kind, role] for kind in kinds for role in (POSSIBLE_EFFECT, UNCLEAR))
     return [
         f"{facts['units']:,} {'notes' if by_paper else 'patients'}, method {settings.method}{strata}",
         aligned(["mentions", *removed["disease"]], [[name, *row.values()] for name, row in removed.items()]),
@@ -46,8 +40,22 @@ def association_summary(stored: Stored, settings: AssociationSettings) -> list[s
     ]
 
 
+def _pair_counts(stored: Stored) -> Counter[tuple[str, str]]:
+    """By kind and verdict, and by kind and role."""
+
+    def tallied(tables: Tables) -> Tables:
+        keys = ["kind", "verdict", "role"]
+        return (sum_by(rows.select(keys).append_column("count", pa.repeat(1, len(rows))), keys) for rows in tables)
+
+    pairs: Counter[tuple[str, str]] = Counter()
+    for row in stored.collected(ASSOCIATIONS, tallied, TALLY).to_pylist():
+        pairs[row["kind"], row["verdict"]] += row["count"]
+        pairs[row["kind"], row["role"]] += row["count"]
+    return pairs
+
+
 def _ranked(stored: Stored, count: int, most: int) -> list[str]:
-    """The table begins with these pairs."""
+    """The first few of the `count` possible effects and unclear links, with which the table begins."""
 
     def line(row: dict[str, Any]) -> list[Any]:
         ends = (float(f"{row[f'adjusted_or{end}']:.3g}") for end in ("", "_low", "_high"))

@@ -6,16 +6,19 @@ import numpy as np
 import pyarrow as pa
 
 from phenospark.arrays import positions, with_columns
-from phenospark.associations.cooccurrence import Margins, added_products, added_sums, count_units
+from phenospark.associations.blocks import Block
+from phenospark.associations.cooccurrence import added_products, count_units
 from phenospark.associations.description import described
+from phenospark.associations.filters import MentionFilter
 from phenospark.associations.judging import Judge
 from phenospark.associations.knowledge import FACTS, Known
+from phenospark.associations.margins import Margins, added_sums
 from phenospark.associations.neighbours import LINKS, main_uses, neighbours
 from phenospark.associations.screening import REQUESTED, Screen
 from phenospark.associations.selection import Selection
-from phenospark.associations.shortlists import shortlisted
 from phenospark.associations.strata import Stratifier
-from phenospark.associations.units import Units, unit_rows
+from phenospark.associations.triangles import shortlisted
+from phenospark.associations.units import unit_rows
 from phenospark.associations.verdicts import with_verdicts
 from phenospark.config import AssociationSettings
 from phenospark.readers.patients import PATIENTS
@@ -38,7 +41,8 @@ def screened(mentions, patients=None, groups=(), **settings):
     """The screen, the blocks of units, and the associated pairs."""
     records = records_of(mentions)
     selection = Selection.of(concepts_of(mentions, records), AssociationSettings(**settings), groups)
-    rows, stratifier = unit_rows(records, selection, selection.sieve(records.codebook)), Stratifier(selection)
+    rows = unit_rows(records, selection, MentionFilter.of(selection, records.codebook))
+    stratifier = Stratifier(selection)
     if selection.settings.method != "paper":
         sample = rows.filter(stratifier.is_sampled(rows["patient_id"], len(rows)))
         stratifier = stratifier.fitted(sample, patients is None or "site" not in patients.column_names)
@@ -50,11 +54,11 @@ def screened(mentions, patients=None, groups=(), **settings):
         counted[name].append(table)
     screen = Screen(Margins.of(*added_sums(counted["sums"]), stratifier), selection)
     pairs = screen.requested(screen.associated(map(screen.measured, added_products(counted["products"], selection))))
-    blocks = [Units.of_block(block, len(selection.columns)) for block in counted["units"]]
+    blocks = [Block.of_row(block, len(selection.columns)) for block in counted["blocks"]]
     return screen, blocks, pa.concat_tables(table.cast(REQUESTED) for table in pairs)
 
 
-def thirds(pairs, links):
+def with_triangles(pairs, links):
     one, two = (
         links.select(["first", "second", "correlation", "chi2"]).rename_columns(
             [end, "third", f"{end}_r", f"{end}_chi2"]
@@ -77,10 +81,10 @@ def associate(mentions, facts=(), **options):
     selection = screen.selection
     links = neighbours(np.union1d(pairs["source"], pairs["target"]), blocks, screen.margins, selection)
     links = pa.concat_tables(links).cast(LINKS)
-    [listed] = shortlisted([thirds(pairs, links)], selection.members["disease"])
+    [listed] = shortlisted([with_triangles(pairs, links)], selection.members["disease"])
     known = Known.of(
         pa.Table.from_pylist([dict(zip(FACTS.names, one, strict=True)) for one in facts], FACTS), selection
     )
     judged = Judge(screen, known, main_uses(links, len(selection.columns)), 0).judged(listed, blocks)
-    tables = described(screen, with_verdicts(judged, screen))
+    tables = described(with_verdicts(judged, screen), screen)
     return {(row["source"], row["target"]): row for table in tables for row in table.to_pylist()}
