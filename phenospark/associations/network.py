@@ -26,7 +26,6 @@ from phenospark.spark.kernels import (
     Outputs,
     Tables,
     map_tables,
-    session_options,
     tasks_for,
     to_arrow,
     to_spark,
@@ -43,6 +42,8 @@ TILE_PAIRS = 20_000
 TILE_PAIRS_BY_PATIENTS = 5_000_000_000  # which bounds the entries that a task holds
 # Every tile reads all the patients, so work is not cut up just because there are cores.
 FEW_PAIRS, FEW_TILES = 500, 8
+# For both methods. Batches are bounded by their rows, not their bytes, and a row of X'X can be long.
+SESSION_OPTIONS = NARROW_ROWS | {"spark.sql.execution.arrow.maxRecordsPerBatch": 2000}
 
 
 def by_paper(counts: Outputs, screen: Screen, random_seed: int) -> DataFrame:
@@ -67,7 +68,7 @@ def by_conditioning(counts: Outputs, screen: Screen, known: Known, random_seed: 
     spark, width = blocks.sparkSession, len(selection.columns)
     pairs = map_tables(_measured(counts, screen), lambda rows: screen.requested(screen.associated(rows)), REQUESTED)
     pairs = pairs.localCheckpoint()
-    degrees = to_arrow(pairs.selectExpr("explode(array(source, target)) as id").groupBy("id").count())
+    degrees = to_arrow(pairs.coalesce(1).selectExpr("explode(array(source, target)) as id").groupBy("id").count())
     pair_count = _within_limit(degrees["count"].to_numpy().sum() // 2)
     if not pair_count:
         return to_spark(spark, ASSOCIATIONS.empty())
@@ -82,8 +83,7 @@ def by_conditioning(counts: Outputs, screen: Screen, known: Known, random_seed: 
 
     tile_count = tiles_for(pair_count, min(TILE_PAIRS, TILE_PAIRS_BY_PATIENTS / margins.units))
     by_source = with_triangles(pairs, links.drop("is_main_use"), width).repartition(tile_count, "source")
-    with session_options(spark, NARROW_ROWS):
-        tiles = as_tiles(by_source, partial(shortlisted, diseases=selection.members["disease"]), SHORTLISTED)
+    tiles = as_tiles(by_source, partial(shortlisted, diseases=selection.members["disease"]), SHORTLISTED)
     judged = map_tiles(
         tiles, blocks, width, lambda tile, every: judge.judged(pa.Table.from_struct_array(tile.values), every), JUDGED
     )

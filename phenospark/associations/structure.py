@@ -30,8 +30,9 @@ class Classes:
     def posterior(self, present: sparse.csr_array, levels: np.ndarray) -> np.ndarray:
         """Patients by classes."""
         empty = np.log(self.shares) - np.logaddexp(0, self._log_odds()).sum(axis=2)
-        scores = present @ self.weights.T + np.diff(present.indptr)[:, None] * self.shifts.T[levels] + empty.T[levels]
-        return special.softmax(scores, axis=1)
+        scores = np.array([present @ weights for weights in self.weights])  # quicker than one product with them all
+        scores = scores + np.diff(present.indptr) * self.shifts.take(levels, axis=1) + empty.take(levels, axis=1)
+        return special.softmax(scores, axis=0).T
 
     def _log_odds(self) -> np.ndarray:
         return self.weights[:, None, :] + self.shifts[:, :, None]
@@ -42,7 +43,8 @@ class Classes:
         patients = np.stack([np.bincount(levels, share, count) for share in posterior.T])
         by_level = np.stack([np.bincount(levels, share * lengths, count) for share in posterior.T])
         fitted = Classes(self.weights.copy(), self.shifts.copy(), (patients + 0.5) / (patients + 0.5).sum(axis=0))
-        for values, seen, axis in ((fitted.shifts, by_level, 2), (fitted.weights, (present.T @ posterior).T, 1)):
+        by_concept = np.stack([share @ present for share in posterior.T])
+        for values, seen, axis in ((fitted.shifts, by_level, 2), (fitted.weights, by_concept, 1)):
             chance = special.expit(fitted._log_odds())
             expected = patients[:, :, None] * chance
             step = (seen - expected.sum(axis)) / ((expected * (1 - chance)).sum(axis) + 0.5)

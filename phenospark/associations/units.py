@@ -19,7 +19,7 @@ UNDATED = (1 << 18) - 1
 # A mention's key holds its unit, its column and its onset, from the highest bits down.
 COLUMN_SHIFT, UNIT_SHIFT = 20, 41
 ONSET_MASK = (1 << COLUMN_SHIFT) - 1
-COLUMN_MASK = (1 << UNIT_SHIFT - COLUMN_SHIFT) - 1
+COLUMN_MASK = (1 << (UNIT_SHIFT - COLUMN_SHIFT)) - 1
 # `notes` leaves out those that are about nothing but pairs' ends, and so may have been written because of one.
 # `entered` is the day of the first note. `outcomes` is a whole batch's attrition, in its first row.
 UNIT_ROWS = schema_of(
@@ -43,7 +43,7 @@ def unit_rows(records: Records, selection: Selection, mention_filter: MentionFil
 
     has_others, has_mentions = np.zeros(len(note_day), bool), np.diff(records.note_starts) > 0
     highest = np.maximum.reduceat(keys, records.note_starts[:-1][has_mentions])
-    has_others[has_mentions] = (highest >= 0) & (highest >> COLUMN_SHIFT & COLUMN_MASK >= selection.size)
+    has_others[has_mentions] = (highest >= 0) & (((highest >> COLUMN_SHIFT) & COLUMN_MASK) >= selection.size)
 
     keys = _with_drug_groups(keys, records, selection, mention_filter)
     keys.sort()

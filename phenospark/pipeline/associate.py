@@ -24,6 +24,7 @@ from phenospark.pipeline.runs.stored import Stored
 from phenospark.pipeline.runs.workspace import Workspace
 from phenospark.readers.inputs import Inputs
 from phenospark.readers.patients import read_patients
+from phenospark.spark.kernels import session_options
 from phenospark.store import parquet
 from phenospark.tables.associations import ASSOCIATIONS, ATTRITION
 from phenospark.tables.cohorts import COHORT
@@ -87,6 +88,7 @@ def find_associations(work: Workspace, data: Data, patients: Inputs | None, coho
         counts = stack.enter_context(counting.counts_of(corpus, stratifier, profile["total", "mentions"], per_patient))
         screen = Screen(counting.margins_of(counts["sums"], stratifier), selection)
         work.keep(ATTRITION, attrition(screen.margins.outcomes, settings))
+        stack.enter_context(session_options(work.spark, network.SESSION_OPTIONS))
         if selection.by_paper:
             found = network.by_paper(counts, screen, seed)
         else:

@@ -1,6 +1,7 @@
 """The accuracy that the docs claim, through the kernels. The references only score."""
 
 import pytest
+from scipy import stats
 
 from benchmarks.associations_accuracy import (
     HOSPITAL_SEEDS,
@@ -14,6 +15,7 @@ from benchmarks.associations_accuracy import (
 )
 from benchmarks.bayes_nets import sample_network
 from benchmarks.dated_hospital import dated_hospital
+from phenospark.demo_hospital import DISEASES, SIGNS, DemoHospital
 from tests.associations.without_spark import associate
 
 pytestmark = pytest.mark.integration
@@ -32,6 +34,22 @@ def test_planted_adverse_effects_are_found_among_confounded_links():
     found, false = ({rule: one[part] / one[whole] for rule, one in counts.items()} for part, whole in ((1, 0), (3, 2)))
     assert found["direct"] >= 0.9 and found["possible_effect"] >= 0.89 > found["prr"]
     assert max(false["direct"], false["possible_effect"]) < 0.1 < 0.5 < false["prr"]
+
+
+def test_chance_findings_in_the_demo_hospital_are_about_as_many_as_the_false_discovery_rate():
+    """Concepts that do not go back to one cause were drawn independently, so a link between them is chance."""
+    causes = {sign.name: sign.cause for sign in SIGNS} | {one.broader: name for name, one in DISEASES.items()}
+
+    def root(name):
+        return root(causes[name]) if name in causes else name
+
+    by_chance = []
+    for seed in range(25):
+        rows = associate(DemoHospital(random_seed=seed).mentions().combine_chunks(), bootstrap_draws=20).values()
+        direct = [row for row in rows if row["verdict"] == "direct"]
+        by_chance += [root(row["source_name"]) != root(row["target_name"]) for row in direct]
+    print(f"{sum(by_chance)} of {len(by_chance)} direct links are chance findings")
+    assert stats.binomtest(sum(by_chance), len(by_chance), 0.05, "greater").pvalue > 0.05
 
 
 @pytest.mark.shared

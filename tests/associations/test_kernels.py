@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import sparse, stats
 
-from phenospark.associations import statistics
+from phenospark.associations import cooccurrence, statistics
 from phenospark.associations.adjustment import Tables2x2, summed
+from phenospark.associations.blocks import Block
 from tests.associations.planted import Population
 from tests.associations.without_spark import associate
 
@@ -39,6 +40,23 @@ def test_the_limit_of_the_bootstrap_is_near_the_bootstrap(counts):
     cells = np.array(counts, float)[:, None] * [[4], [1], [1], [30]]
     drawn, limit = statistics.bootstrap_intervals(cells, [[0]], 4000, 0.95), statistics.limiting_intervals(cells, 0.95)
     assert np.abs(limit - drawn).max() < 0.15 * np.ptp(drawn)
+
+
+@given(st.integers(0, 999), st.sampled_from([1, 255, 256, 70_000]), st.sampled_from([0, 0.3, 1]))
+def test_shared_units_are_the_product_of_the_matrices(seed, units, density):
+    rng = np.random.default_rng(seed)
+    left, right = rng.random((units, 5)) < density, rng.random((units, 4)) < [0, 0.5, 1, 1]
+    counts = np.ones((5, 4), np.int32)
+    cooccurrence.add_shared_units(counts, sparse.csc_array(left), sparse.csr_array(right))
+    assert (counts == 1 + left.T.astype(int) @ right).all()
+
+
+@given(st.lists(st.tuples(st.integers(-(2**63), 2**63 - 1), st.integers(0, 2**20), st.integers(0, 99_999)), min_size=1))
+def test_a_block_comes_back_from_its_row(units):
+    strata, onsets, concepts = np.array(units).T
+    matrix = sparse.csr_array((onsets.astype(np.int32), concepts, np.arange(len(units) + 1)), (len(units), 100_000))
+    block = Block.of_row(Block(matrix, strata, onsets).as_row(), 100_000)
+    assert np.c_[block.strata, block.onsets.data, block.onsets.indices].tolist() == list(map(list, units))
 
 
 @pytest.mark.filterwarnings("error")

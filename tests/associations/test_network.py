@@ -12,6 +12,8 @@ import phenospark
 from benchmarks.dated_hospital import dated_hospital
 from phenospark.arrays import with_columns
 from phenospark.associations import network
+from phenospark.associations.filters import attrition
+from phenospark.errors import InputError
 from phenospark.synthetic import Hospital
 from tests.associations import without_spark
 from tests.helpers import config, exported, keyed, ok, refused, write_csv
@@ -62,13 +64,8 @@ def test_the_paper_method_counts_filters_and_chains(spark, tmp_path):
     )
 
     removed = keyed(exported(tmp_path / "s", "attrition"), "removed", ["entity", "step"])
-    assert [removed["symptom", step] for step in ("negated", "family", "certainty", "past", "section")] == [
-        1,
-        1,
-        1,
-        1,
-        2,
-    ]
+    steps = ["negated", "family", "certainty", "past", "section"]
+    assert [removed["symptom", step] for step in steps] == [1, 1, 1, 1, 2]
     assert removed["drug", "section"] == 1
     found, notes = exported(tmp_path / "s", "associations"), defaultdict(set)
     for row in rows:
@@ -99,22 +96,33 @@ def test_conditioning_finds_a_drug_as_mediator_and_any_two_types_can_be_named(sp
     assert {row.id: row.inDegree for row in graph.inDegrees.collect()} == {"sob": 3, "rash": 3, "hf": 1}
 
 
-def test_the_volume_cutoff_keeps_only_strong_pairs(spark, tmp_path):
-    settings = {"associations": {"cutoff": "volume", "min_epsilon": 0.8}}
-    rows = phenospark.associate(
-        write_csv(tmp_path / "m.csv", chain_of_causes()), method="paper", settings=settings
-    ).collect()
-    assert ("hf", "sob") in keyed(rows, "epsilon", PAIR) and ("hf", "rash") not in keyed(rows, "epsilon", PAIR)
-    assert min(row.epsilon for row in rows) >= 0.8
+def test_the_volume_cutoff_keeps_only_strong_pairs():
+    """The epsilons are counted from their definition."""
+    rows, notes = chain_of_causes(), defaultdict(set)
+    for row in rows:
+        notes[row["cui"]].add(row["patient_id"])
 
+    def epsilon(one, other):
+        expected = len(one) * len(other) / 4000
+        possible = np.arange(max(0, len(one) + len(other) - 4000), min(len(one), len(other)) + 1)
+        return np.mean(np.abs(possible - expected) <= len(one & other) - expected + 1e-9)
 
-def test_a_filter_that_empties_a_type_says_so(spark, tmp_path):
-    rows = [row | {"section": "Plan"} for row in chain_of_causes(200)]
-    message = refused(
-        "associate", "--method", "paper", "--mentions", write_csv(tmp_path / "m.csv", rows), "--store", tmp_path / "s"
+    asked = [(source, target) for source in ("drug", "hd", "hf") for target in ("sob", "rash")]
+    strong = {pair for pair in asked if epsilon(notes[pair[0]], notes[pair[1]]) >= 0.8}
+    screen, _, pairs = without_spark.screened(
+        pa.Table.from_pylist(rows), method="paper", cutoff="volume", min_epsilon=0.8
     )
-    assert "section filter removed all" in message and "drug" in message
-    assert not (tmp_path / "s").exists()
+    ends = (screen.selection.columns.take(pairs[end]).to_pylist() for end in PAIR)
+    assert set(zip(*ends, strict=True)) == strong
+    assert ("hf", "sob") in strong and ("hf", "rash") not in strong
+
+
+def test_a_filter_that_empties_a_type_says_so():
+    rows = [row | {"section": "Plan"} for row in chain_of_causes(200)]
+    screen, *_ = without_spark.screened(pa.Table.from_pylist(rows), method="paper")
+    drugs = sum(row["cui"] == "drug" for row in rows)
+    with pytest.raises(InputError, match=f"section filter removed all {drugs} remaining drug mentions"):
+        attrition(screen.margins.outcomes, screen.settings)
 
 
 def test_spark_gives_what_the_kernels_give_and_a_drug_can_be_asked_about(spark, tmp_path, monkeypatch):

@@ -52,6 +52,12 @@ def test_a_window_labels_a_pair_and_deletes_none():
     assert (row["verdict"], row["role"], row["drug_first"]) == ("direct", "unclear", 0)
 
 
+def test_a_window_or_washout_longer_than_any_record_is_no_error():
+    mentions = following(lambda people: people.days(80, 100)).mentions(dated=True)
+    [row] = associate(mentions, pairs=["drug:disease"], window_days=10**10, washout_days=10**10).values()
+    assert (row["drug_first"], row["new_users"]) == (row["n11"], 0)
+
+
 def test_the_sequence_ratio_is_corrected_for_a_trend_in_prescribing():
     """A drug that is going out of use comes first by the calendar alone."""
     people = Population(30_000)
@@ -92,6 +98,13 @@ def test_the_counts_agree_with_a_walk_through_each_record(seed, window, washout)
         people.mentions(dated=True), pairs=["drug:symptom"], window_days=window, washout_days=washout
     ).values()
     assert {name: row[name] for name in counts} == counts
+
+    starts, onsets = ([day for day, current in days.values() if is_new(day, current)] for days in first.values())
+    lags = np.subtract.outer(onsets, starts)
+    by_calendar = ((lags > 0) & (lags <= reach)).sum() / ((lags < 0) & (lags >= -reach)).sum()
+    if counts["incident_after"] and counts["incident_before"]:
+        crude = counts["incident_after"] / counts["incident_before"]
+        assert row["sequence_ratio"] == pytest.approx(crude / by_calendar)
 
 
 def test_dates_in_no_order_never_make_an_effect_an_indication():
