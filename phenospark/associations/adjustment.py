@@ -56,8 +56,8 @@ def stratified(index: PatientIndex, ends: np.ndarray, mediators: np.ndarray, clu
     band_units = by_band(units)
     counts = np.zeros((4, len(ends), BANDS, states))
     counts[3, :, :, 0] = band_units
-    for pair, own in enumerate(counts.reshape(4, len(ends), -1).swapaxes(0, 1)):
-        _count_pair(own, index, ends[pair].tolist(), mediators[pair].tolist(), bands[place[pair]] * states)
+    for row, own in enumerate(counts.reshape(4, len(ends), -1).swapaxes(0, 1)):
+        _count_pair(own, index, ends[row].tolist(), mediators[row].tolist(), bands[place[row]] * states)
     pair, band, state = np.nonzero(counts[1] * counts[2])
 
     size = band_units[pair, band]
