@@ -12,10 +12,10 @@ import pyarrow.parquet as pq
 from phenospark.config import Phenotype, Settings
 from phenospark.evaluation.comparison import Gold
 from phenospark.mentions.records import Records
+from phenospark.phenotyping.calibration.calibrator import Calibrator, Job, calibration_jobs
 from phenospark.phenotyping.fitting import fit_model
 from phenospark.phenotyping.graph import Node, PhenotypeGraph
 from phenospark.phenotyping.methods import METHODS
-from phenospark.phenotyping.methods.calibrated import Calibrator, Job, calibration_jobs
 from phenospark.phenotyping.model import Model
 from phenospark.pipeline.cohorts.models import training_for
 from phenospark.pipeline.runs.stages import prepare

@@ -22,7 +22,7 @@ from phenospark.phenotyping.cohorts.studies import attrition, study_tallies
 from phenospark.phenotyping.model import Model
 from phenospark.phenotyping.scoring.evidence import evidence_of
 from phenospark.phenotyping.scoring.labelling import activations, score_rows, starting_activation
-from phenospark.pipeline.cohorts.models import fit_models, studied
+from phenospark.pipeline.cohorts.models import fitted_model, studied
 from phenospark.pipeline.cohorts.requested import check_request, requested
 from phenospark.pipeline.runs import stages
 from phenospark.pipeline.runs.stored import Stored
@@ -134,7 +134,7 @@ def fit(
     work = workspace(mentions, config, {"method": method} if method else {})
     check_request(work.settings, known := knowledge_at(work, knowledge))
     data = stages.prepare(work, entries(work, mentions), known)
-    [model] = fit_models(work, data, requested(work.settings, data.lexicon), [work.settings.method])
+    model = fitted_model(work, data, requested(work.settings, data.lexicon))
     lexicon, vocabularies = data.lexicon, work.facts(ALIASES)["vocabularies"]
     return CohortModel(studied(work, model), work.spark, lexicon.aliases, data.corpus, lexicon.knowledge, vocabularies)
 

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from phenospark.arrays import positions, whole
+from phenospark.arrays import positions, whole, with_columns
 from phenospark.spark.graphs import graph_frame
 from phenospark.spark.kernels import to_arrow, to_spark
 
@@ -26,18 +26,26 @@ def phenotype_graphs(spark: SparkSession, nodes: pa.Table, edges: pa.Table, numb
 
     names, edges = vertex(nodes, "cui"), edges.filter(edges["kept"])
     ids = pa.array(np.arange(len(nodes), dtype=np.int32)) if numbered else names
-    for end in ("src", "dst"):
-        edges = edges.set_column(edges.column_names.index(end), end, ids.take(positions(vertex(edges, end), names)))
-    return graph_frame(to_spark(spark, nodes.append_column("id", ids)), to_spark(spark, edges))
+    ends = {end: ids.take(positions(vertex(edges, end), names)) for end in ("src", "dst")}
+    return graph_frame(to_spark(spark, nodes.append_column("id", ids)), to_spark(spark, with_columns(edges, **ends)))
 
 
 def spread(graph: "GraphFrame", state: DataFrame, steps: int) -> DataFrame:
-    """Pass messages along the edges for all patients at once. The state is sparse: `patient_id`, `id`, `activation`."""
+    """Pass messages along the edges for all patients at once. The state is sparse: `patient_id`, `id`, `activation`.
+
+    Gives the last step's messages. They are left for the caller to add up, by node or straight into scores.
+    """
     edges = F.broadcast(graph.edges.select(F.col("src").alias("id"), "dst", "weight"))
-    for _ in range(steps):
-        messages = state.join(edges, "id", "inner").groupBy("patient_id", F.col("dst").alias("id"))
-        state = messages.agg(F.sum(F.col("activation") * F.col("weight")).alias("activation"))
+    for step in range(steps):
+        senders = by_node(state) if step else state
+        state = senders.join(edges, "id", "inner").selectExpr(
+            "patient_id", "dst as id", "activation * weight as activation"
+        )
     return state
+
+
+def by_node(messages: DataFrame) -> DataFrame:
+    return messages.groupBy("patient_id", "id").agg(F.sum("activation").alias("activation"))
 
 
 def influences(spark: SparkSession, nodes: pa.Table, edges: pa.Table, steps: int) -> np.ndarray:

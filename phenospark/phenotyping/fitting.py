@@ -2,6 +2,7 @@
 
 import pyarrow as pa
 
+from phenospark.arrays import with_columns
 from phenospark.phenotyping.activation import influences
 from phenospark.phenotyping.methods import METHODS
 from phenospark.phenotyping.model import Model
@@ -10,19 +11,23 @@ from phenospark.phenotyping.training import Training
 from phenospark.tables.cohorts import PHENOTYPES
 from phenospark.tables.graphs import GRAPH_EDGES, GRAPH_NODES
 
-ZEROS = dict.fromkeys(["cutoff", "intercept", "length_weight", "length_low", "length_high"], 0.0)
+ZEROS = ["cutoff", "intercept", "length_weight", "length_low", "length_high"]
+DEFAULTS = {"status": "fitted", **dict.fromkeys(ZEROS, 0.0)}  # for the columns that a method leaves unset
 
 
 def fit_model(training: Training, method: str, lexicon: Lexicon) -> Model:
     graphs = METHODS[method].graphs(training)
-    names, steps = lexicon.names({cui for graph in graphs for cui in graph.nodes}), max(one.steps for one in graphs)
-    phenotypes, nodes = [], []
+    names = lexicon.names({cui for graph in graphs for cui in graph.nodes})
+    steps = max(graph.steps for graph in graphs)
+    phenotypes, node_rows = [], []
     for position, graph in enumerate(graphs, 1):
         own = {"phenotype": graph.target.name, "method": method, "definition": graph.target.definition}
-        status = {} if any(cui in lexicon.mentioned for cui in graph.anchors) else {"status": "no_mentions"}
-        phenotypes.append(own | ZEROS | {"status": "fitted", "steps": steps, "position": position} | graph.fit | status)
-        nodes += [own | node._asdict() | {"cui": cui, "name": names[cui]} for cui, node in graph.nodes.items()]
-    table, edges = GRAPH_NODES.from_rows(nodes), GRAPH_EDGES.from_rows([edge for one in graphs for edge in one.edges])
-    influence = pa.array(influences(training.corpus.spark, table, edges, steps))
-    table = table.set_column(GRAPH_NODES.names.index("influence"), "influence", influence)
-    return Model(PHENOTYPES.from_rows(phenotypes), table, edges)
+        fit = DEFAULTS | graph.fit
+        if not any(cui in lexicon.mentioned for cui in graph.anchors):
+            fit["status"] = "no_mentions"
+        phenotypes.append(own | fit | {"steps": steps, "position": position})
+        node_rows += [own | node._asdict() | {"cui": cui, "name": names[cui]} for cui, node in graph.nodes.items()]
+    nodes = GRAPH_NODES.from_rows(node_rows)
+    edges = GRAPH_EDGES.from_rows([edge for graph in graphs for edge in graph.edges])
+    influence = pa.array(influences(training.corpus.spark, nodes, edges, steps))
+    return Model(PHENOTYPES.from_rows(phenotypes), with_columns(nodes, influence=influence), edges)

@@ -33,11 +33,14 @@ class PhenotypeGraph:
     @property
     def anchors(self) -> list[str]:
         """The concepts that name the disease."""
-        return [cui for cui, node in self.nodes.items() if node.role in ANCHOR_ROLES]
+        return self.having(*ANCHOR_ROLES)
 
     @property
     def features(self) -> list[str]:
         return [cui for cui, node in self.nodes.items() if node.role not in ANCHOR_ROLES]
+
+    def having(self, *roles: str) -> list[str]:
+        return [cui for cui, node in self.nodes.items() if node.role in roles]
 
     def link(self, src: str, dst: str, weight: float, relation: str | None = None, **more: Any) -> None:
         edge = {"phenotype": self.target.name, "src": src, "dst": dst, "weight": weight, "relation": relation}

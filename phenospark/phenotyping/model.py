@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from phenospark.arrays import flags, grouped, positions, strings, whole
+from phenospark.arrays import flags, grouped, positions, strings, whole, with_columns
 from phenospark.errors import InputError
 from phenospark.store.manifest import FORMAT_VERSION, checked
 from phenospark.store.migration import upgraded_model
@@ -23,6 +23,7 @@ SHAREABLE_TABLES = (PHENOTYPES, GRAPH_NODES, GRAPH_EDGES, STUDIES)  # they hold 
 MODEL_TABLES = (*SHAREABLE_TABLES, REVIEWED)
 ANCHOR_ROLES = ("seed", "subtype")
 TREATMENT_ROLES = ("treatment", "added")
+TREATMENTS = (*TREATMENT_ROLES, "product")  # with their brands and forms
 DOUBLED_ODDS = np.log(2)
 
 
@@ -108,7 +109,7 @@ class Model:
 
     @cached_property
     def treatments(self) -> sparse.csr_array:
-        return self._marked(pc.is_in(self.nodes["role"], strings([*TREATMENT_ROLES, "product"])))
+        return self._marked(pc.is_in(self.nodes["role"], strings(TREATMENTS)))
 
     @cached_property
     def telling(self) -> sparse.csr_array:
@@ -150,5 +151,5 @@ class Model:
 
 
 def _numbered(phenotypes: pa.Table, *others: pa.Table) -> Model:
-    numbers = pa.array(np.arange(1, len(phenotypes) + 1, dtype=np.int32))
-    return Model(phenotypes.set_column(PHENOTYPES.names.index("position"), "position", numbers), *others)
+    """A model whose phenotypes' `position` is their row again."""
+    return Model(with_columns(phenotypes, position=pa.array(range(1, len(phenotypes) + 1), pa.int32())), *others)

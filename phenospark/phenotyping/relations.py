@@ -20,6 +20,7 @@ from phenospark.spark.kernels import small_frame, to_arrow, to_spark
 from phenospark.tables import schema_of
 
 MAX_SUBTYPE_DEPTH = 12
+COMMONEST = 1000
 PRODUCT_TO_PARENT = ["ISA", "TRADENAME_OF", "FORM_OF", "HAS_INGREDIENT", "HAS_ACTIVE_INGREDIENT"]
 PARENT_TO_PRODUCT = ["INGREDIENT_OF", "ACTIVE_INGREDIENT_OF", "PRECISE_INGREDIENT_OF"]
 
@@ -50,12 +51,15 @@ def _is_curated() -> Column:
     return ~F.coalesce(F.col("source").isin(LITERATURE), F.lit(False))
 
 
-def touches(triples: DataFrame, cuis: pa.Array) -> bool:
-    return (
-        not both_ways(triples)
-        .join(small_frame(triples.sparkSession, cui=_with_tests(cuis)[0]), "cui", "left_semi")
-        .isEmpty()
-    )
+def touches(triples: DataFrame, concepts: pa.Table) -> bool:
+    """Whether any triple has a concept of the `concepts` table. The commonest usually settle it, and cost less."""
+    ends, cuis = both_ways(triples), whole(concepts.sort_by([("patients", "descending")])["cui"])
+    for some in (cuis[:COMMONEST], cuis[COMMONEST:]):
+        if len(some):
+            wanted = small_frame(triples.sparkSession, cui=_with_tests(some)[0])
+            if not ends.join(wanted, "cui", "left_semi").isEmpty():
+                return True
+    return False
 
 
 def between(triples: DataFrame, pairs: set[tuple[str, str]]) -> dict[tuple[str, str], set[str]]:
@@ -188,9 +192,13 @@ def other_uses(
     return found
 
 
+def is_result(cuis: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    return flags(pc.match_substring_regex(cuis, f".:({'|'.join(DIRECTIONS)})$"))
+
+
 def _with_tests(cuis: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """The ids, and then the test of each that is a result; and for all of those, a place in `cuis`."""
-    places = np.flatnonzero(flags(pc.match_substring_regex(cuis, f":({'|'.join(DIRECTIONS)})$")))
+    places = np.flatnonzero(is_result(cuis))
     return pa.concat_arrays([cuis, tests_of(cuis.take(places))]), np.r_[np.arange(len(cuis)), places]
 
 

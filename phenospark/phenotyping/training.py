@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
+from phenospark.arrays import positions, strings
 from phenospark.config import CalibratedSettings, PaperSettings
 from phenospark.mentions.records import Corpus
 from phenospark.phenotyping import relations
@@ -78,9 +79,11 @@ class Training:
         return [row for row in rows if bool(row["parent"]) == products]
 
     def _nearest(self, graphs: list[PhenotypeGraph]) -> list[list[tuple[str, float]]]:
+        """Per graph, the new concepts nearest to its anchors, each of which counts by its patients."""
         assert self.space
-        counts = (self.concepts[name].to_pylist() for name in ("cui", "affirmed_patients"))
-        patients, most = defaultdict(int, zip(*counts, strict=True)), self.calibrated.near
+        anchors, most = strings(cui for graph in graphs for cui in graph.anchors), self.calibrated.near
+        counted = self.concepts.filter(positions(self.concepts["cui"], anchors) >= 0).to_pylist()
+        patients = defaultdict(int, {row["cui"]: row["affirmed_patients"] for row in counted})
         mixtures = [{cui: float(patients[cui]) for cui in graph.anchors if patients[cui]} for graph in graphs]
         # Room for the anchors and exclusions among the nearest, but one vast hierarchy must not set the size for all.
         room = min(

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 
 from phenospark.config import Phenotype, Settings
 from phenospark.errors import InputError
+from phenospark.phenotyping.model import TREATMENTS
 from phenospark.phenotyping.seeds.lexicon import Lexicon
-from phenospark.phenotyping.seeds.preview import TREATMENTS, Preview, preview
+from phenospark.phenotyping.seeds.preview import Preview, preview
 from phenospark.pipeline.runs.run import Run, new_run
 from phenospark.pipeline.runs.stages import Data, need_vectors, prepare, training_on
 from phenospark.pipeline.runs.stored import Stored

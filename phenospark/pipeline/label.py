@@ -13,7 +13,7 @@ from phenospark.phenotyping.model import MODEL_TABLES, Model
 from phenospark.phenotyping.scoring.labelling import scored
 from phenospark.pipeline import summary
 from phenospark.pipeline.cohorts.ledger import ledger_key
-from phenospark.pipeline.cohorts.models import fit_models, keep_model, model_settings, studied
+from phenospark.pipeline.cohorts.models import fitted_model, keep_model, model_settings, studied
 from phenospark.pipeline.cohorts.requested import check_request, requested
 from phenospark.pipeline.cohorts.rescoring import keep_cohort
 from phenospark.pipeline.cohorts.sizes import history_rows, keep_history
@@ -55,8 +55,8 @@ def label(settings: Settings) -> list[str]:
 
 
 def _fit_and_score(run: Run, data: Data) -> None:
-    [model] = fit_models(run, data, requested(run.settings, data.lexicon), [run.settings.method])
-    keep_model(run, model := studied(run, model))
+    model = studied(run, fitted_model(run, data, requested(run.settings, data.lexicon)))
+    keep_model(run, model)
     with scored(data.corpus, model) as scores:
         run.keep(SCORES, scores)
     model = model.without_edges()

@@ -11,11 +11,11 @@ from scipy import sparse
 from benchmarks.cohort_data import tree_model
 from phenospark.arrays import strings
 from phenospark.config import CalibratedSettings
+from phenospark.phenotyping.calibration.calibrator import Calibrator
 from phenospark.phenotyping.cohorts.rows import cohort_rows, label_rows, tallies_of
 from phenospark.phenotyping.counts.bags import Bags, damped
 from phenospark.phenotyping.counts.history import History
 from phenospark.phenotyping.graph import Node, PhenotypeGraph
-from phenospark.phenotyping.methods.calibrated import Calibrator
 from phenospark.phenotyping.relations import Target
 from phenospark.phenotyping.sample import Rows, Sample
 from phenospark.phenotyping.scoring.labelling import score_rows

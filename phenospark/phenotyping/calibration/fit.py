@@ -4,6 +4,7 @@ A patient is a case with probability sigmoid(evidence). A case is named at the n
 name rate. Once `naming` has the two rates, the weights follow by maximum likelihood.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -41,32 +42,32 @@ def calibrate(
     kinds: Sequence[sparse.csc_array] = (),
     overlap: Overlap | None = None,
 ) -> Fit:
-    """A false name rate is believed only if it is over `diluted_above`. `kinds` has each kind's own features."""
+    """The weights and cutoffs. A false name rate is believed only if it is over `diluted_above`.
+
+    `kinds` has the features from notes alone and from codes alone, where the input has both.
+    """
     enough = min(patients.named.sum(), (~patients.named).sum()) >= settings.min_cases
     found, cutoff = naming(patients, knowledge, diluted_above, enough, overlap), float(logit(settings.cutoff))
-    if enough and (given := settings.naming_rate) and given > found.false_rate:
+    given = settings.naming_rate
+    if enough and given and given > found.false_rate:
         found = found._replace(rate=given, low=given, high=given, source="setting")
     stated = found.rate if enough and found.determined else None
     found = found._replace(rate=min(found.rate, (99 + found.false_rate) / 100))  # at 1, the unnamed have no rank
-    backed, specific, sufficient = _standing(patients, knowledge, found)
+    backed, specific, sufficient = _backing(patients, knowledge, found)
 
-    # The commoner a concept, the less it can say. `near_spread` is for one that 2% of the patients have.
-    near_spreads = settings.near_spread * (0.02 * len(patients.named) / patients.having.clip(1)) ** 0.25
-    spreads = np.select([knowledge.related & ~knowledge.treats, backed], [1, BACKED_SPREAD], near_spreads)
-    if found.infers:  # then labels turn on these few weights: leave them to the data
-        spreads[found.signs] = VAGUE_SPREAD
     # Where names are false, their rate already goes by length, and hides whether the disease does too.
     ends = np.quantile(patients.length, [0.05, 0.95]) * (settings.record_length and not found.false_rate)
+    length = patients.length.clip(*ends) - ends.mean()
     # A backed concept that both kinds record has, for each, a further weight.
-    split = np.flatnonzero(backed & (sum(np.diff(some.indptr) >= settings.min_cases for some in kinds) > 1))
-    features = sparse.hstack([patients.features, *(some[:, split] for some in kinds)], format="csc")
-    further = (0, len(split) * len(kinds))
-    means, spreads = np.pad(knowledge.treats, further), np.pad(spreads, further, constant_values=BACKED_SPREAD)
-    weights, slope, bias = _maximise(
-        patients, features, patients.length.clip(*ends) - ends.mean(), means, spreads, found
-    )
-    by_kind = np.zeros((len(backed), len(kinds)))
-    weights, by_kind[split] = weights[: len(backed)], weights[len(backed) :].reshape(len(kinds), len(split)).T
+    recording_kinds = sum(np.diff(some.indptr) >= settings.min_cases for some in kinds)
+    split = np.flatnonzero(backed & (recording_kinds > 1))
+    columns = [patients.features, *(some[:, split] for some in kinds)]
+    further = len(split) * len(kinds)
+    means = np.r_[knowledge.treats, np.zeros(further)]
+    spreads = np.r_[_spreads(patients, knowledge, found, backed, settings), np.full(further, BACKED_SPREAD)]
+    fitted, slope, bias = _maximise(patients, columns, length, means, spreads, found)
+    weights, by_kind = fitted[: len(backed)], np.zeros((len(backed), len(kinds)))
+    by_kind[split] = fitted[len(backed) :].reshape(len(kinds), len(split)).T
 
     intercept = bias + _unnamed_odds(found.rate, found) - slope * ends.mean()
     least, most = sorted(intercept + slope * ends)  # the score without any evidence
@@ -80,7 +81,7 @@ def calibrate(
     lowest, treatments = _lowest_possible(found, cutoff), found.signs[knowledge.treats[found.signs]]
     if len(treatments) == 1 and not found.determined:  # all its users may be cases, whatever the priors make of it
         lowest = min(lowest, least + weights[treatments[0]] - MARGIN)
-    columns = {
+    row = {
         "status": "diluted" if found.false_rate else "fitted" if enough else "too_few_cases",
         "cutoff": cutoff,
         "possible_cutoff": float(held_back(max(lowest, most + MARGIN), cutoff)) if len(found.signs) else cutoff,
@@ -94,10 +95,22 @@ def calibrate(
         "naming_rate_high": found.high,
         "false_name_rate": found.false_rate or None,
     }
-    return Fit(weights, specific, anchor_weight, columns, found.rate, by_kind)
+    return Fit(weights, specific, anchor_weight, row, found.rate, by_kind)
 
 
-def _standing(patients: Patients, knowledge: Knowledge, found: Naming) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _spreads(
+    patients: Patients, knowledge: Knowledge, found: Naming, backed: np.ndarray, settings: CalibratedSettings
+) -> np.ndarray:
+    """The prior standard deviation of each concept's weight."""
+    # The commoner a concept, the less it can say. `near_spread` is for one that 2% of the patients have.
+    near_spreads = settings.near_spread * (0.02 * len(patients.named) / patients.having.clip(1)) ** 0.25
+    spreads = np.select([knowledge.related & ~knowledge.treats, backed], [1, BACKED_SPREAD], near_spreads)
+    if found.infers:  # then labels turn on these few weights: leave them to the data
+        spreads[found.signs] = VAGUE_SPREAD
+    return spreads
+
+
+def _backing(patients: Patients, knowledge: Knowledge, found: Naming) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Per concept: whether it is backed; whether most of its patients are cases; and whether most unnamed ones are."""
     cases = (patients.naming_rates - found.false_rate) / (found.rate - found.false_rate)
     sufficient = cases * (1 - found.rate) > (1 - patients.naming_rates) / 2
@@ -128,7 +141,7 @@ def held_back(scores: np.ndarray | float, cutoff: np.ndarray | float) -> np.ndar
 
 def _maximise(
     patients: Patients,
-    features: sparse.csc_array,
+    columns: list[sparse.csc_array],
     length: np.ndarray,
     means: np.ndarray,
     spreads: np.ndarray,
@@ -138,7 +151,7 @@ def _maximise(
     rows, oversampling = _thinned(patients, found.signs)
     named, floors, span = patients.named[rows], found.false_rates[patients.band[rows]], found.rate - found.false_rate
     others = sparse.csc_array(np.c_[length[rows], np.ones(len(rows))])
-    design = sparse.hstack([features[rows], others], format="csc")
+    design = sparse.hstack([*(some[rows] for some in columns), others], format="csc")
     means, spreads, transposed = np.r_[means, 0.0, 0.0], np.r_[spreads, LENGTH_SPREAD, 10], design.T
     scale = 1 / np.sqrt(named.var() * design.power(2).sum(axis=0) + spreads**-2)  # evens out the steps
 
@@ -165,7 +178,7 @@ def _thinned(patients: Patients, signs: np.ndarray) -> tuple[np.ndarray, np.ndar
     """
     level = np.minimum(patients.count(signs), 2)
     strata = [np.flatnonzero((level == one) & (patients.named == named)) for one in range(3) for named in (False, True)]
-    kept = [rows[:: -(-len(rows) // STRATUM_ROWS) or 1] for rows in strata]
+    kept = [rows[:: max(1, math.ceil(len(rows) / STRATUM_ROWS))] for rows in strata]
     chance = np.array([(len(some) or 1) / (len(rows) or 1) for some, rows in zip(kept, strata, strict=True)])
     rows = np.sort(np.concatenate(kept))
     return rows, patients.oversampling * (chance[1::2] / chance[::2])[level[rows]]

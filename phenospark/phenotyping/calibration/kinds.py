@@ -49,8 +49,10 @@ def calibrate_kinds(
     impure, doubtful = highest < LEAST_PURITY, purities([patients.features] * 2)[1] < LEAST_PURITY
     weak = int(highest.argmin())
     if impure[weak] and (impure.all() or not doubtful[1 - weak]):
-        # Where both are impure, the other's false names are known to be there, however few.
-        diluted_above = 0 if impure.all() else diluted_above if weak == CODES else 1
+        if impure.all():  # the other's false names are known to be there, however few
+            diluted_above = 0
+        elif weak == NOTES:  # codes do not mix up a relative's disease with the patient's
+            diluted_above = 1
         fit, weights = _with_one_as_a_sign(patients, kinds, weak, knowledge, diluted_above, settings)
     else:
         purity = purity.clip(LEAST_PURITY, 1)
@@ -75,13 +77,17 @@ def _purity(
         return 1, 1
     rows = np.flatnonzero(kinds.both | unnamed)
     sure = Patients(features[rows], kinds.both[rows], patients.length[rows], patients.oversampling)
-    if not len(signs := choose_signs(sure, knowledge)):
+    signs = choose_signs(sure, knowledge)
+    if not len(signs):
         return 1, 1
     rank = ranks((features[:, signs] > 0) @ np.log(sure.naming_rates[signs] / sure.named_share), unnamed) - 0.5
-    (mine, my_error), (full, error) = (
-        (rank[some].mean(), max(rank[some].std(), rank[unnamed].std()) / np.sqrt(some.sum()))
-        for some in (own, kinds.both)
-    )
+
+    def mean_rank(rows: np.ndarray) -> tuple[float, float]:
+        """With its standard error."""
+        return rank[rows].mean(), max(rank[rows].std(), rank[unnamed].std()) / np.sqrt(rows.sum())
+
+    mine, my_error = mean_rank(own)
+    full, error = mean_rank(kinds.both)
     return (mine / full, (mine + 2 * my_error) / (full - 2 * error)) if full > 2 * error else (1, 1)
 
 
@@ -122,9 +128,8 @@ def _with_one_as_a_sign(
     weights = np.where(np.arange(2) == weak, max(fit.weights[-1], MARGIN), fit.anchor_weight)
     recaptured = kinds.both.sum() / (kinds.names[:, 1 - weak] > 0).sum() * kinds.mixed[named].mean()
     columns = fit.columns | _for_either_kind(fit, trusted.named_share, patients.named_share, recaptured)
-    return fit._replace(
-        weights=fit.weights[:-1], specific=fit.specific[:-1], by_kind=fit.by_kind[:-1], columns=columns
-    ), weights
+    fit = fit._replace(weights=fit.weights[:-1], specific=fit.specific[:-1], by_kind=fit.by_kind[:-1], columns=columns)
+    return fit, weights
 
 
 def _for_either_kind(fit: Fit, trusted_share: float, share: float, recaptured: float) -> dict[str, Any]:
@@ -136,8 +141,8 @@ def _for_either_kind(fit: Fit, trusted_share: float, share: float, recaptured: f
 
     cases, rate = prevalence(fit.rate), fit.rate + (1 - fit.rate) * recaptured
     falsely = max((share - cases * rate) / (1 - cases), false_rate, 1e-6)
-    rates = {
-        name: (own := fit.columns[name]) and min(falsely + (share - falsely) / prevalence(own), 1)
-        for name in ("naming_rate", "naming_rate_low", "naming_rate_high")
-    }
+    rates = {}
+    for name in ("naming_rate", "naming_rate_low", "naming_rate_high"):
+        own = fit.columns[name]
+        rates[name] = min(falsely + (share - falsely) / prevalence(own), 1) if own else own
     return rates | {"status": "diluted", "false_name_rate": falsely}

@@ -67,7 +67,7 @@ class Overlap(NamedTuple):
 def naming(
     patients: Patients, knowledge: Knowledge, diluted_above: float, enough: bool, overlap: Overlap | None
 ) -> Naming:
-    """A false name rate is believed only if it is over `diluted_above`. Without `enough` cases, only bounds."""
+    """The two rates, or without `enough` cases only bounds. A false name rate must be over `diluted_above`."""
     signs, dedicated = choose_signs(patients, knowledge), _dedicated(patients, knowledge)
     if not len(signs):
         return Naming(signs, (patients.named_share + 1) / 2, patients.named_share, 1.0)
@@ -75,14 +75,12 @@ def naming(
     false_rate = float(np.average(false_rates[patients.band], weights=patients.weights))
     cases = patients.named.sum() * max(0, 1 - false_rate / patients.named_share)
     # Extra named patients say little of the rate without the unnamed ones to set them against.
-    trust = TRUSTED_CASES / (
-        TRUSTED_CASES + cases / (1 + (patients.oversampling - 1) * patients.naming_rates[signs[0]])
-    )
+    informative = cases / (1 + (patients.oversampling - 1) * patients.naming_rates[signs[0]])
+    trust = TRUSTED_CASES / (TRUSTED_CASES + informative)
     used, witnesses = signs, patients.strongest(dedicated)
     if not false_rate:
-        used, witnesses = (
-            _independent(patients, some, 1 / (1 / cases + 1 / TRUSTED_CASES)) for some in (used, witnesses)
-        )
+        trusted = 1 / (1 / cases + 1 / TRUSTED_CASES)
+        used, witnesses = _independent(patients, used, trusted), _independent(patients, witnesses, trusted)
 
     rates, by_data = false_rate + (1 - false_rate) * STEPS, _profile(patients, used, false_rates, cases)
 
@@ -91,7 +89,8 @@ def naming(
         return Naming(signs, rates[support.argmax()], low, high, source, false_rates, false_rate)
 
     # The knowledge settles it if three dedicated treatments give the same rate, and the data do not deny that rate.
-    found = estimate(support := trust * by_data + _agreement(patients, witnesses, rates), "treatments")
+    support = trust * by_data + _agreement(patients, witnesses, rates)
+    found = estimate(support, "treatments")
     agreeing = np.abs(np.log(patients.naming_rates[witnesses] / found.rate)) < np.log(WITHIN)
     denied = by_data[-1] - by_data[support.argmax()] > DECISIVE
     if enough and agreeing.sum() >= 3 and not denied and found.rate > LOWEST_RATE:
@@ -107,7 +106,8 @@ def naming(
         return found._replace(rate=np.clip(mean, found.low, found.high))
     # Notes and codes go together, so their overlap errs high. The main sign's patients are not all cases, so they
     # err low. Where the two are close, they settle it.
-    if overlap and LOWEST_RATE < overlap.rate < WITHIN * (least := patients.naming_rates[signs[0]]):
+    least = patients.naming_rates[signs[0]]
+    if overlap and LOWEST_RATE < overlap.rate < WITHIN * least:
         rate = max(overlap.rate, least)
         low = max(min(least, overlap.rate - overlap.margin), patients.named_share)
         return Naming(signs, rate, low, min(rate + overlap.margin, 1), "sources")

@@ -125,7 +125,6 @@ def other_diseases(by_seed: Patients, subtypes: sparse.csc_array, fewest: int) -
     support = by_seed.present[:, signs] @ np.log(by_seed.naming_rates[signs] / by_seed.named_share)
     rank = ranks(support, ~named & (subtypes.sum(axis=1) == 0))
     sizes = (subtypes.T @ ~named).clip(1e-9)
-    upper = subtypes.T @ (rank * ~named) / sizes + 2 * np.sqrt(
-        1 / 12 / sizes
-    )  # the variance of an even spread of ranks
+    error = np.sqrt(1 / 12 / sizes)  # 1/12 is the variance of an even spread of ranks
+    upper = subtypes.T @ (rank * ~named) / sizes + 2 * error
     return (upper < (0.5 + rank[named].mean()) / 2) & (sizes >= np.maximum(subtypes.T @ named, fewest))

@@ -42,12 +42,12 @@ class Phenome:
         return replace(PHEWAS, columns=(*PHEWAS.columns, *(Column(code, "boolean", "") for code in self.phecodes)))
 
     def wide_rows(self, tables: Tables) -> Tables:
-        for status, case, excluded in self._sorted_out(tables):
+        for status, case, excluded in self._cases_and_excluded(tables):
             columns = [pa.array(one, mask=unknown) for one, unknown in zip(case.T, excluded.T, strict=True)]
             yield pa.table([status.rows["patient_id"], *columns], self.wide_table.names)
 
     def counts(self, tables: Tables) -> Tables:
-        for status, case, excluded in self._sorted_out(tables):
+        for status, case, excluded in self._cases_and_excluded(tables):
             patient, column = np.nonzero(case | excluded)
             columns = {
                 "person_id": status.rows["patient_id"].take(patient),
@@ -63,7 +63,7 @@ class Phenome:
             [dict(zip(PHETK_MAP.names, [*one, "phenospark", "Both"], strict=True)) for one in named]
         )
 
-    def _sorted_out(self, tables: Tables) -> Iterator[tuple[Status, np.ndarray, np.ndarray]]:
+    def _cases_and_excluded(self, tables: Tables) -> Iterator[tuple[Status, np.ndarray, np.ndarray]]:
         for status in (Status(rows, self.model) for rows in filter(len, tables)):
             control = status.is_clear & status.has_enough_record(self.controls)[:, None]
             yield status, status.is_case[:, self.wanted], ~(status.is_case | control)[:, self.wanted]

@@ -80,8 +80,8 @@ class Status:
         return (self.rows["notes"].to_numpy() >= controls.min_notes) & (span >= controls.min_record_days)
 
 
-def settled(controls: ControlSettings, profile: Profile) -> ControlSettings:
-    """With a number for `min_notes`."""
+def with_min_notes(controls: ControlSettings, profile: Profile) -> ControlSettings:
+    """Where the user gave none, it follows from how many notes patients have."""
     if controls.min_record_days and profile["note_date", None] == profile["total", "notes"]:
         raise InputError("controls.min_record_days counts days, and no note has a date")
     usual = 2 if profile["total", "notes"] >= 2 * profile["total", "patients"] else 1

@@ -11,7 +11,7 @@ import pyarrow as pa
 from phenospark.arrays import strings
 from phenospark.config import ControlSettings, Study, Timing
 from phenospark.errors import InputError
-from phenospark.phenotyping.cohorts.status import Status, as_dates, settled
+from phenospark.phenotyping.cohorts.status import Status, as_dates, with_min_notes
 from phenospark.phenotyping.model import Model
 from phenospark.tables.cohorts import COHORT, TALLIES
 from phenospark.tables.counts import Profile, tally_counts
@@ -39,7 +39,7 @@ def definitions(studies: Sequence[Study], controls: ControlSettings, profile: Pr
     for study in studies:
         if profile["note_date", None] == profile["total", "notes"] and (study.timing or study.cases != "all"):
             raise InputError(f"study {study.name} compares days, and no note has a date")
-        limits = settled(controls, profile) if study.controls_for else ControlSettings()
+        limits = with_min_notes(controls, profile) if study.controls_for else ControlSettings()
         criteria = asdict(study) | {"cohort_id": None}  # which changes no member
         rows.append({"phenotype": study.name, "definition": json.dumps([criteria, asdict(limits)])})
     return STUDIES.from_rows(rows)
@@ -52,10 +52,21 @@ def with_studies(model: Model, studies: Sequence[Study], controls: ControlSettin
 
 def study_reasons(before: Model, after: Model, reasons: dict[str, str]) -> dict[str, str]:
     """Why each study may have other members: it was edited, or one of its phenotypes has one of these reasons."""
-    old, new = (dict(zip(*one.studies.to_pydict().values(), strict=True)) for one in (before, after))
-    found = {one.name: reasons[name] for one, _ in studies_of(after) for name in one.phenotypes if name in reasons}
-    found |= {name: "study changed" if name in old else "new phenotype" for name in new if old.get(name) != new[name]}
-    return found | dict.fromkeys(old.keys() - new.keys(), "phenotype removed")
+    old, new = _by_name(before.studies), _by_name(after.studies)
+    found = dict.fromkeys(old.keys() - new.keys(), "phenotype removed")
+    for study, _ in studies_of(after):
+        inherited = [reasons[name] for name in study.phenotypes if name in reasons]
+        if study.name not in old:
+            found[study.name] = "new phenotype"
+        elif old[study.name] != new[study.name]:
+            found[study.name] = "study changed"
+        elif inherited:
+            found[study.name] = inherited[-1]
+    return found
+
+
+def _by_name(studies: pa.Table) -> dict[str, str]:
+    return {row["phenotype"]: row["definition"] for row in studies.to_pylist()}
 
 
 def studies_of(model: Model) -> Iterator[tuple[Study, ControlSettings]]:
@@ -100,10 +111,8 @@ def _criteria(study: Study, controls: ControlSettings, status: Status) -> Iterat
     for name in study.required:
         yield f"has {name}", status.is_case[:, place[name]]
     if study.any_of:
-        yield (
-            f"has {' or '.join(study.any_of)}",
-            np.any([status.is_case[:, place[name]] for name in study.any_of], axis=0),
-        )
+        has_any = status.is_case[:, [place[name] for name in study.any_of]].any(axis=1)
+        yield f"has {' or '.join(study.any_of)}", has_any
     for name in study.none_of:
         yield f"does not have {name}", ~status.is_case[:, place[name]]
     for name in study.controls_for:

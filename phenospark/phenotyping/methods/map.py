@@ -1,7 +1,5 @@
 """Baseline: an adaptation of MAP, which fits mixtures to the count of the disease's mentions."""
 
-from functools import partial
-
 import numpy as np
 import scipy
 from scipy.special import expit, logit
@@ -9,22 +7,17 @@ from scipy.special import expit, logit
 from phenospark.phenotyping.counts.bags import Bags
 from phenospark.phenotyping.graph import PhenotypeGraph
 from phenospark.phenotyping.methods.method import Method
+from phenospark.phenotyping.methods.mixtures import EM_ROUNDS, MIN_NAMED, fitted_on_sample
 from phenospark.phenotyping.model import Model
-from phenospark.phenotyping.sample import Sample, draw_sample
+from phenospark.phenotyping.sample import Cases
 from phenospark.phenotyping.training import Training
-from phenospark.spark.kernels import parallel_map
-
-EM_ROUNDS = 200
-MIN_NAMED = 5
 
 
 class Map(Method):
     bin_width = 0.05
 
     def graphs(self, training: Training) -> list[PhenotypeGraph]:
-        graphs = training.with_subtypes()
-        sample = draw_sample(training, graphs, lambda bags: bags.affirmed, [])
-        return parallel_map(training.corpus.spark, partial(_fitted, sample), list(enumerate(graphs)))
+        return fitted_on_sample(training, training.with_subtypes(), _fitted)
 
     def naming_term(self, bags: Bags, model: Model) -> np.ndarray:
         named = bags.weighted_densely(bags.affirmed, model.anchors)
@@ -34,8 +27,7 @@ class Map(Method):
         return scores
 
 
-def _fitted(sample: Sample, job: tuple[int, PhenotypeGraph]) -> PhenotypeGraph:
-    cases, graph = sample.cases(*job), job[1]
+def _fitted(graph: PhenotypeGraph, cases: Cases) -> PhenotypeGraph:
     named = cases.anchors.sum(axis=1).astype(float)
     if np.count_nonzero(named) < MIN_NAMED:
         graph.fit = {"status": "too_few_cases", "parameters": [0.5, 0, 0, 0, 1] * 2 + [logit(0.9)]}

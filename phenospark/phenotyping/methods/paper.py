@@ -41,15 +41,15 @@ class Paper(Method):
         targets, settings = training.targets, training.paper
         levels, found = zip(*_search(training.space, targets, settings), strict=True)
         predicates = between(training.triples, {pair for cosines in found for pair in cosines})
-        edges = list(map(_with_added, targets, found, _added_cosines(training.space, targets)))
-        known = [
-            [pair for pair in cosines if _is_known(pair, one, predicates)]
-            for one, cosines in zip(targets, edges, strict=True)
-        ]
+        edges, known = [], []
+        for target, cosines, added in zip(targets, found, _added_cosines(training.space, targets), strict=True):
+            edges.append(_with_added(target, cosines, added))
+            known.append([pair for pair in edges[-1] if _is_known(pair, target, predicates)])
         graphs = []
         for parts in zip(targets, levels, edges, seed_distances(training.corpus.spark, targets, known), strict=True):
-            graphs.append(graph := filtered_graph(*parts, predicates))
+            graph = filtered_graph(*parts, predicates)
             graph.fit, graph.steps = {"cutoff": settings.threshold}, settings.steps
+            graphs.append(graph)
         return graphs
 
     def activation(self, bags: Bags, model: Model) -> sparse.csr_array:

@@ -1,7 +1,5 @@
 """Baseline: an adaptation of PheNorm, on the same sample and candidate concepts as the default method."""
 
-from functools import partial
-
 import numpy as np
 from scipy import sparse
 from scipy.special import expit, logit, ndtr
@@ -10,15 +8,13 @@ from phenospark.arrays import with_data
 from phenospark.phenotyping.counts.bags import Bags
 from phenospark.phenotyping.graph import PhenotypeGraph
 from phenospark.phenotyping.methods.method import Method
+from phenospark.phenotyping.methods.mixtures import EM_ROUNDS, MIN_NAMED, fitted_on_sample
 from phenospark.phenotyping.model import Model
-from phenospark.phenotyping.sample import Sample, draw_sample
+from phenospark.phenotyping.sample import Cases
 from phenospark.phenotyping.training import Training
-from phenospark.spark.kernels import parallel_map
 
 DROPOUT = 0.3
 ALPHAS = np.linspace(0, 1.2, 25)
-EM_ROUNDS = 200
-MIN_NAMED = 5
 
 
 class PheNorm(Method):
@@ -26,9 +22,7 @@ class PheNorm(Method):
     bin_width = 2.0
 
     def graphs(self, training: Training) -> list[PhenotypeGraph]:
-        graphs = training.with_neighbours()
-        sample = draw_sample(training, graphs, lambda bags: bags.affirmed, [])
-        return parallel_map(training.corpus.spark, partial(_fitted, sample), list(enumerate(graphs)))
+        return fitted_on_sample(training, training.with_neighbours(), _fitted)
 
     def activation(self, bags: Bags, model: Model) -> sparse.csr_array:
         return with_data(bags.affirmed, np.log1p(bags.affirmed.data))
@@ -41,8 +35,7 @@ class PheNorm(Method):
         return expit(scores)
 
 
-def _fitted(sample: Sample, job: tuple[int, PhenotypeGraph]) -> PhenotypeGraph:
-    cases, graph = sample.cases(*job), job[1]
+def _fitted(graph: PhenotypeGraph, cases: Cases) -> PhenotypeGraph:
     random, weights = slice(cases.random_rows), dict.fromkeys(graph.anchors, 0.0)
     named = cases.anchors.sum(axis=1).astype(float)[random]
     if np.count_nonzero(named) < MIN_NAMED:

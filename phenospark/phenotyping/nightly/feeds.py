@@ -93,34 +93,38 @@ def _conflicts(rows: pa.Table, note: np.ndarray, now: np.ndarray, fresh: np.ndar
     highest = np.full(len(rows), -1)
     np.maximum.at(highest, note[now], version[now])
     current = now & flags(rows["note_id"].is_valid()) & (version == highest[note])
-    chosen = np.flatnonzero(
-        current & (np.bincount(note, current) > 1)[note] & (np.bincount(note, current & fresh) > 0)[note]
-    )
+    is_repeated = (np.bincount(note, current) > 1) & (np.bincount(note, current & fresh) > 0)
+    chosen = np.flatnonzero(current & is_repeated[note])
     if not len(chosen):
         return found
-    rows, note, fresh = rows.take(chosen), note[chosen], fresh[chosen]
+    note, fresh = note[chosen], fresh[chosen]
+    differs, overlaps = _compare_copies(rows.take(chosen), note, fresh)
+    came_before = np.bincount(note, ~fresh) > 0
+    marked = np.flatnonzero(fresh)[np.argsort(note[fresh], kind="stable")]
+    marked = marked[changes(note[marked])]
+    found[0, chosen[marked]] = (differs & overlaps)[note[marked]]
+    found[1, chosen[marked]] = (differs & ~overlaps & came_before)[note[marked]]
+    return found
+
+
+def _compare_copies(rows: pa.Table, note: np.ndarray, fresh: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Per note: whether its copies differ, and whether the ones that do share half of the largest's concepts."""
     copy, examples = factorize([pa.array(note), rows["export"], pa.array(fresh)])
-    (concept, starts), runs = (
-        from_lists(rows["concepts"]),
-        [from_lists(rows[n])[0] for n in ("contexts", "context_counts")],
-    )
+    concept, starts = from_lists(rows["concepts"])
+    contexts = np.repeat(from_lists(rows["contexts"])[0], from_lists(rows["context_counts"])[0])
     content = np.zeros(len(examples), np.uint64)
-    np.add.at(content, copy, np.add.reduceat(mix(concept ^ np.repeat(*runs)), starts[:-1]))
-    # From here on, copies that are alike are one variant.
+    np.add.at(content, copy, np.add.reduceat(mix(concept ^ contexts), starts[:-1]))
+
+    # From here on, copies that are alike are one variant, which has each concept once.
     variant, samples = factorize([pa.array(content[copy]), pa.array(note)])
-    variant = np.repeat(variant, np.diff(starts))
+    variant, of_note = np.repeat(variant, np.diff(starts)), note[samples]
     _, once = factorize([pa.array(variant), pa.array(concept)])
-    variant, concept, of_note = variant[once], concept[once], note[samples]
+    variant, concept = variant[once], concept[once]
     pair, pairs = factorize([pa.array(of_note[variant]), pa.array(concept)])
     shared = np.bincount(of_note[variant[pairs]], np.bincount(pair) > 1)
     largest = np.zeros(len(shared))
     np.maximum.at(largest, of_note, np.bincount(variant))
-    differs, overlaps = np.bincount(of_note) > 1, 2 * shared >= largest
-    marked = np.flatnonzero(fresh)[np.argsort(note[fresh], kind="stable")]
-    marked = marked[changes(note[marked])]
-    found[0, chosen[marked]] = (differs & overlaps)[note[marked]]
-    found[1, chosen[marked]] = (differs & ~overlaps & (np.bincount(note, ~fresh) > 0))[note[marked]]
-    return found
+    return np.bincount(of_note) > 1, 2 * shared >= largest
 
 
 def nights_of(

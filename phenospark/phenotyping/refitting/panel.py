@@ -31,15 +31,16 @@ def panel_of(corpus: Corpus, model: Model) -> pa.Table:
     """One pass over the records. The result does not depend on how they are partitioned."""
     model = model.without_edges()
     rows = corpus.without_note_details("note_date").reduce(lambda batches: [panel_rows(batches, model)], PANEL)
-    merged = map_tables(rows.repartition("phenotype"), lambda tables: [_narrowed_all(tables)], PANEL)
-    return _narrowed_all([conformed(to_arrow(merged), PANEL)])
+    merged = map_tables(rows.repartition("phenotype"), lambda tables: [_merged(tables)], PANEL)
+    return _merged([conformed(to_arrow(merged), PANEL)])
 
 
 def panel_rows(batches: Iterable[Records], model: Model) -> pa.Table:
-    return _narrowed_all(pa.concat_tables(_rows(scorer)) for one in batches for scorer in scorers(one, model))
+    return _merged(pa.concat_tables(_rows(scorer)) for one in batches for scorer in scorers(one, model))
 
 
-def _narrowed_all(tables: Iterable[pa.Table]) -> pa.Table:
+def _merged(tables: Iterable[pa.Table]) -> pa.Table:
+    """Every chart that was read, and the lowest tickets of each bin of scores."""
     kept = PANEL.empty_table()
     for table in tables:
         rows = pa.concat_tables([kept, table.cast(PANEL)])
@@ -64,11 +65,7 @@ def _rows(scorer: Scorer) -> Iterator[pa.Table]:
     bags, model, standing = scorer.bags, scorer.model, scorer.standing
     entries, tickets = np.full(scorer.sums.shape, UNREAD), lottery(bags.records.patients, 0)
     entries[standing.row[standing.holds], standing.phenotype[standing.holds]] = standing.entry[standing.holds]
-    bins, held = score_bins(scorer.sums, model), np.zeros(scorer.sums.shape, bool)
-    held[scorer.method.holding_back(bags, model, np.full(held.shape, 1e3)).coords] = True
-    steeper = with_columns(model.phenotypes, length_weight=pa.array(model.column("length_weight") + 1))
-    length = scorer.method.starting_point(bags, replace(model, phenotypes=steeper))
-    length -= scorer.method.starting_point(bags, model)
+    bins, held, length = score_bins(scorer.sums, model), _always_held_back(scorer), _lengths(scorer)
     owners = positions(model.nodes["phenotype"], model.names)
     concepts = positions(model.nodes["cui"], model.concepts)
     for number, name in enumerate(model.names):
@@ -76,7 +73,33 @@ def _rows(scorer: Scorer) -> Iterator[pa.Table]:
         chosen, patients = _thinned(np.ones(len(order)), entries[order, number], bins[order, number])
         cells = order[chosen], number
         activation = scorer.activation[cells[0]][:, concepts[owners == number]]
-        columns = [pa.repeat(name, len(chosen)), bins[cells], tickets[cells[0]], entries[cells], patients]
-        columns += [scorer.sums[cells], scorer.named[cells], held[cells], length[cells]]
-        columns += [to_lists(values, activation.indptr) for values in (activation.indices, activation.data)]
-        yield pa.table(columns, PANEL.names)
+        yield pa.table(
+            {
+                "phenotype": pa.repeat(name, len(chosen)),
+                "bin": bins[cells],
+                "ticket": tickets[cells[0]],
+                "entry": entries[cells],
+                "patients": patients,
+                "sum": scorer.sums[cells],
+                "named": scorer.named[cells],
+                "held": held[cells],
+                "length": length[cells],
+                "nodes": to_lists(activation.indices, activation.indptr),
+                "activation": to_lists(activation.data, activation.indptr),
+            }
+        )
+
+
+def _always_held_back(scorer: Scorer) -> np.ndarray:
+    """Where the method would hold back even a very high score."""
+    held = np.zeros(scorer.sums.shape, bool)
+    held[scorer.method.holding_back(scorer.bags, scorer.model, np.full(held.shape, 1e3)).coords] = True
+    return held
+
+
+def _lengths(scorer: Scorer) -> np.ndarray:
+    """What the length's weight is multiplied by: the rise in the starting point when that weight is one more."""
+    bags, model = scorer.bags, scorer.model
+    steeper = with_columns(model.phenotypes, length_weight=pa.array(model.column("length_weight") + 1))
+    raised = scorer.method.starting_point(bags, replace(model, phenotypes=steeper))
+    return raised - scorer.method.starting_point(bags, model)

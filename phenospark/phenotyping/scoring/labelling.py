@@ -11,11 +11,11 @@ from scipy import sparse
 
 from phenospark.arrays import matrix_to_lists, positions, to_lists
 from phenospark.mentions.records import Corpus, Records
-from phenospark.phenotyping.activation import phenotype_graphs, spread
+from phenospark.phenotyping.activation import by_node, phenotype_graphs, spread
 from phenospark.phenotyping.model import Model
 from phenospark.phenotyping.scoring.details import patient_columns
 from phenospark.phenotyping.scoring.scorer import scorers
-from phenospark.spark.kernels import Outputs, to_spark, union
+from phenospark.spark.kernels import Outputs, union
 from phenospark.tables import schema_of
 from phenospark.tables.cohorts import SCORES
 
@@ -65,24 +65,30 @@ def starting_activation(corpus: Corpus, model: Model) -> DataFrame:
 
 def activations(starts: DataFrame, model: Model) -> DataFrame:
     """`patient_id`, a node's row as `id`, and its `activation` after its phenotype's steps."""
+    return by_node(_last_messages(starts, model))
+
+
+def _last_messages(starts: DataFrame, model: Model) -> DataFrame:
     graph, steps = phenotype_graphs(starts.sparkSession, model.nodes, model.edges), model.column("steps")
     state = starts.select("patient_id", F.inline(F.arrays_zip("id", "activation")))
     if len(set(steps)) == 1:
         return spread(graph, state, steps[0])
-    own = {
-        n: graph.vertices.where(F.col("phenotype").isin(model.names.filter(steps == n).to_pylist())) for n in set(steps)
-    }
-    return union(spread(graph, state.join(F.broadcast(own[n]), "id", "left_semi"), n) for n in own)
+    parts = []
+    for count in set(steps):
+        nodes = graph.vertices.where(F.col("phenotype").isin(model.names.filter(steps == count).to_pylist()))
+        parts.append(spread(graph, state.join(F.broadcast(nodes), "id", "left_semi"), count))
+    return union(parts)
 
 
 def by_spreading(starts: DataFrame, model: Model) -> DataFrame:
-    is_seed = model.nodes["role"].to_numpy() == "seed"
-    seeds = {"id": np.flatnonzero(is_seed), "place": positions(model.nodes["phenotype"], model.names)[is_seed]}
-    at_seeds = activations(starts, model).join(
-        F.broadcast(to_spark(starts.sparkSession, pa.table(seeds))), "id", "inner"
-    )
-    sums = [F.sum(F.when(F.col("place") == n, F.col("activation"))).alias(f"sum{n}") for n in range(len(model.names))]
-    reached = starts.drop("id", "activation").join(at_seeds.groupBy("patient_id").agg(*sums), "patient_id", "left")
-    # Rounded, so that what cancels out is 0 in whichever order it was added.
-    scores = [f"float(rint((base[{n}] + coalesce(sum{n}, 0)) * 1e10) / 1e10)" for n in range(len(model.names))]
-    return reached.withColumn("scores", F.array(*map(F.expr, scores))).select(SCORES.names)
+    """The `scores` table: each score's base, plus all that reaches its phenotype's seeds."""
+    is_seed, owners = model.nodes["role"].to_numpy() == "seed", positions(model.nodes["phenotype"], model.names)
+    sums, scores = [], []
+    for place in range(len(model.names)):
+        seeds = ", ".join(map(str, np.flatnonzero(is_seed & (owners == place))))
+        sums.append(F.expr(f"sum(activation) filter (where id in ({seeds})) as sum{place}"))
+        # Rounded, so that what cancels out is 0 in whichever order it was added.
+        scores.append(F.expr(f"float(rint((base[{place}] + coalesce(sum{place}, 0)) * 1e10) / 1e10)"))
+    reached = _last_messages(starts, model).groupBy("patient_id").agg(*sums)
+    rows = starts.drop("id", "activation").join(reached.hint("shuffle_hash"), "patient_id", "left")
+    return rows.withColumn("scores", F.array(*scores)).select(SCORES.names)

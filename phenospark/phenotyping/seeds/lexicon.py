@@ -34,6 +34,8 @@ def definition(phenotype: Phenotype) -> str:
 
 @dataclass(frozen=True)
 class Lexicon:
+    """The concepts that are mentioned, with all the ids, codes and names by which they may be asked for."""
+
     concepts: pa.Table
     knowledge: Knowledge | None
     aliases: Aliases
@@ -44,16 +46,17 @@ class Lexicon:
 
     def targets(self, phenotypes: list[Phenotype]) -> list[Target]:
         ids = self.resolve({text for one in phenotypes for text in [*one.seeds, *one.add, *one.exclude]})
+
+        def concepts(texts: list[str], but: Collection[str] = ()) -> list[str]:
+            return list(dict.fromkeys(cui for text in texts for cui in ids[text] if cui not in but))
+
         targets = []
         for one in phenotypes:
-            seeds, add, exclude = (
-                list(dict.fromkeys(cui for text in texts for cui in ids[text]))
-                for texts in (one.seeds, one.add, one.exclude)
-            )
-            if both := set(exclude).intersection(ids[text][0] for text in [*one.seeds, *one.add]):
+            exclude = frozenset(concepts(one.exclude))
+            if both := exclude.intersection(ids[text][0] for text in [*one.seeds, *one.add]):
                 raise InputError(f"phenotype {one.name} both uses and excludes {min(both)}")
-            seeds, add = [cui for cui in seeds if cui not in exclude], [c for c in add if c not in [*seeds, *exclude]]
-            targets.append(Target(one.name, definition(one), seeds, add, frozenset(exclude)))
+            seeds = concepts(one.seeds, but=exclude)
+            targets.append(Target(one.name, definition(one), seeds, concepts(one.add, exclude.union(seeds)), exclude))
         return targets
 
     def resolve(self, texts: set[str]) -> dict[str, list[str]]:

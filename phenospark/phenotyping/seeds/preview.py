@@ -11,13 +11,12 @@ from phenospark.mentions.context import DIAGNOSES, of_types
 from phenospark.mentions.records import Records
 from phenospark.phenotyping.counts.bags import Bags
 from phenospark.phenotyping.graph import PhenotypeGraph
-from phenospark.phenotyping.model import TREATMENT_ROLES
+from phenospark.phenotyping.model import TREATMENTS
 from phenospark.phenotyping.seeds.search import folded, likeness, words_of
 from phenospark.phenotyping.training import Training
 from phenospark.spark.kernels import to_arrow
 from phenospark.tables import schema_of
 
-TREATMENTS = (*TREATMENT_ROLES, "product")
 LOOK_ALIKES = 15
 SIMILAR_NAME = 80  # of 100
 
@@ -31,8 +30,7 @@ class Preview:
 
     def having(self, *roles: str) -> list[str]:
         """The commonest first."""
-        cuis = [cui for cui, node in self.graph.nodes.items() if node.role in roles]
-        return sorted(cuis, key=lambda cui: -self.patients.get(cui, 0))
+        return sorted(self.graph.having(*roles), key=lambda cui: -self.patients.get(cui, 0))
 
 
 def preview(training: Training, seed_names: list[str]) -> Preview:
@@ -52,9 +50,8 @@ def preview(training: Training, seed_names: list[str]) -> Preview:
 
 def _look_alikes(graph: PhenotypeGraph, concepts: pa.Table, seed_names: list[str]) -> dict[str, str]:
     """Concepts that do not count as the disease, though they have its name in theirs, or are diagnoses tied to it."""
-    treatments = [cui for cui, node in graph.nodes.items() if node.role in TREATMENTS]
     rows = concepts.append_column("is_diagnosis", [of_types(concepts["semantic_type"], DIAGNOSES)])
-    taken, reasons = {*graph.anchors, *treatments}, {}
+    taken, reasons = {*graph.anchors, *graph.having(*TREATMENTS)}, {}
     left_out = [row for row in rows.to_pylist() if row["affirmed_patients"] and row["cui"] not in taken]
     for row in left_out:
         if row["is_diagnosis"] and (node := graph.nodes.get(row["cui"])) and node.relation:

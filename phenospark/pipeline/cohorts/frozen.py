@@ -12,7 +12,7 @@ from phenospark.phenotyping.cohorts.studies import study_reasons
 from phenospark.phenotyping.model import Model
 from phenospark.phenotyping.seeds.lexicon import definition
 from phenospark.pipeline.cohorts.ledger import outdated, updated
-from phenospark.pipeline.cohorts.models import fit_models, keep_model, model_settings, studied
+from phenospark.pipeline.cohorts.models import fitted_model, keep_model, model_settings, studied
 from phenospark.pipeline.cohorts.new_files import Arrivals
 from phenospark.pipeline.cohorts.requested import frozen_with, requested
 from phenospark.pipeline.runs.run import Run
@@ -133,5 +133,4 @@ def _fit(run: Run, arrivals: Arrivals, only: list[Phenotype] | None = None) -> t
         run.keep(RECORDS, records_of(notes, arrivals.codes, run.facts(REJECTS)["all_rows"]))
     data = with_census(run, knowledge, None, None)
     phenotypes = only or requested(run.settings, data.lexicon)
-    [model] = fit_models(run, data, phenotypes, [run.settings.method])
-    return model, phenotypes
+    return fitted_model(run, data, phenotypes), phenotypes

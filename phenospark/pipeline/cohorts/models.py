@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from phenospark.arrays import whole
 from phenospark.config import Phenotype, Settings
 from phenospark.errors import InputError
 from phenospark.phenotyping.cohorts.studies import with_studies
@@ -13,7 +12,7 @@ from phenospark.phenotyping.methods import METHODS
 from phenospark.phenotyping.model import MODEL_TABLES, Model
 from phenospark.phenotyping.relations import touches
 from phenospark.phenotyping.training import Training
-from phenospark.pipeline.cohorts.ledger import check_aims, updated
+from phenospark.pipeline.cohorts.ledger import updated
 from phenospark.pipeline.runs.stages import Data, knowledge_rows, need_vectors, training_on
 from phenospark.pipeline.runs.workspace import Workspace
 from phenospark.spark.kernels import sized_for
@@ -23,11 +22,10 @@ from phenospark.tables.inputs import PROFILE
 NODES = 200  # about, in a phenotype's graph
 
 
-def fit_models(work: Workspace, data: Data, phenotypes: Sequence[Phenotype], methods: Sequence[str]) -> list[Model]:
-    """One for each method, with the store's verdicts and the user's aims taken in."""
-    for method in methods:
-        check_aims(method, [one.aim for one in phenotypes])
-    return [updated(work, data.corpus, model) for model in label_free_models(work, data, phenotypes, methods)]
+def fitted_model(work: Workspace, data: Data, phenotypes: Sequence[Phenotype]) -> Model:
+    """By the chosen method, with the store's verdicts and the user's aims taken in."""
+    [model] = label_free_models(work, data, phenotypes, [work.settings.method])
+    return updated(work, data.corpus, model)
 
 
 def label_free_models(
@@ -42,7 +40,7 @@ def training_for(work: Workspace, data: Data, phenotypes: Sequence[Phenotype], m
     lexicon = data.lexicon
     triples = lexicon.knowledge.triples if lexicon.knowledge else None
     with work.stage("seeds"), sized_for(work.spark, knowledge_rows(work)):
-        if triples and not touches(triples, whole(lexicon.concepts["cui"])):
+        if triples and not touches(triples, lexicon.concepts):
             raise InputError(
                 "the knowledge shares no concept id with the mentions, so they use different vocabularies: add "
                 "knowledge that maps one to the other, set input.concept_map, or leave out --knowledge"

@@ -12,11 +12,13 @@ from phenospark.phenotyping.cohorts.studies import check_studies
 from phenospark.phenotyping.methods.paper import NEEDS_KNOWLEDGE
 from phenospark.phenotyping.model import Model
 from phenospark.phenotyping.seeds.lexicon import Lexicon
+from phenospark.pipeline.cohorts.ledger import check_aims
 
 MAX_PHENOTYPES = 10_000
 
 
 def check_request(settings: Settings, knowledge: Sequence[object]) -> None:
+    """Refuse what is wrong with the phenotypes, before any input is read."""
     names = Counter(phenotype.name for phenotype in settings.phenotypes)
     if not (names or settings.all_diseases) or len(names) > MAX_PHENOTYPES:
         raise InputError(
@@ -29,6 +31,7 @@ def check_request(settings: Settings, knowledge: Sequence[object]) -> None:
         check_studies(settings.studies, list(names))
     if settings.method == "paper" and not knowledge:
         raise InputError(NEEDS_KNOWLEDGE)
+    check_aims(settings.method, [phenotype.aim for phenotype in settings.phenotypes])
 
 
 def requested(settings: Settings, lexicon: Lexicon) -> list[Phenotype]:

@@ -13,7 +13,7 @@ from phenospark.errors import InputError
 from phenospark.mentions.records import batches_of
 from phenospark.phenotyping.cohorts.phewas import Phenome
 from phenospark.phenotyping.cohorts.rows import label_rows
-from phenospark.phenotyping.cohorts.status import settled
+from phenospark.phenotyping.cohorts.status import with_min_notes
 from phenospark.phenotyping.cohorts.studies import attrition
 from phenospark.phenotyping.scoring.evidence import evidence_of
 from phenospark.pipeline.runs.change_log import latest_drops, logged_changes, steps_since
@@ -135,7 +135,7 @@ def _computed(stored: Stored, table: Table, phenotypes: list[str]) -> Rows:
         return Rows(table, [], [attrition(stored.model, stored.table(TALLIES))])
     if table in PHENOME:
         controls = ControlSettings(**stored.section.facts.get("controls", {}))
-        controls = settled(controls, profile_counts(stored.table(PROFILE)))
+        controls = with_min_notes(controls, profile_counts(stored.table(PROFILE)))
         wanted = stored.phenotype_numbers(phenotypes)
         phenome = Phenome(stored.model.without_edges(), wanted, controls)
         if table is PHETK_MAP:

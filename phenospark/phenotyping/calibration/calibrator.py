@@ -1,0 +1,173 @@
+"""From a graph of candidate concepts and the sample to a weighted tree, for one phenotype at a time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from phenospark.arrays import positions, strings
+from phenospark.config import CalibratedSettings
+from phenospark.mentions.context import DIAGNOSES, of_types
+from phenospark.phenotyping import relations
+from phenospark.phenotyping.calibration.fit import Fit, calibrate
+from phenospark.phenotyping.calibration.kinds import Kinds, calibrate_kinds
+from phenospark.phenotyping.calibration.naming import DILUTED_ABOVE, FEW_USES, Knowledge
+from phenospark.phenotyping.calibration.signs import Patients, other_diseases
+from phenospark.phenotyping.counts.bags import damped, present
+from phenospark.phenotyping.graph import Node, PhenotypeGraph
+from phenospark.phenotyping.model import TREATMENT_ROLES
+from phenospark.phenotyping.relations import is_result
+from phenospark.phenotyping.sample import Cases, Sample, draw_sample
+from phenospark.phenotyping.training import Training
+from phenospark.tables.counts import profile_counts
+from phenospark.tables.inputs import CODE, KINDS
+
+OTHER_DISEASE = "other_disease"
+MIN_WEIGHT = 0.005
+Uses = dict[str, list[str] | None]  # per treatment, what else it treats; None if that is much
+Job = tuple[int, PhenotypeGraph, Uses]
+
+
+@dataclass(frozen=True)
+class Calibrator:
+    sample: Sample
+    diagnoses: set[str]
+    unmarked: bool  # whether a relative's disease may pass for the patient's
+    settings: CalibratedSettings
+
+    def __call__(self, job: Job) -> PhenotypeGraph:
+        number, graph, uses = job
+        cases = self.sample.cases(number, graph)
+        if self._split_off_other_diseases(graph, cases):
+            cases = self.sample.cases(number, graph)
+        features, activation = _pooled(graph, cases.features)
+        patients, rows = _patients(cases, activation)
+        knowledge = self._knowledge(graph, features, uses, patients)
+        diluted_above = DILUTED_ABOVE if self.unmarked else 1
+        if self.settings.by_kind and self.sample.kinds:
+            by_kind = [self.sample.cases(number, graph, kind) for kind in self.sample.kinds]
+            names = np.column_stack([some.anchors.sum(axis=1) for some in by_kind])[rows]
+            own = [_pooled(graph, some.features)[1][rows] for some in by_kind]
+            kinds = Kinds(own, names, cases.mixed[rows], cases.random_rows)
+            fit = calibrate_kinds(patients, kinds, knowledge, diluted_above, self.settings)
+            _weigh_by_kind(graph, features, fit)
+        else:
+            fit = calibrate(patients, knowledge, diluted_above, self.settings)
+        _weigh(graph, features, fit)
+        return graph
+
+    def _knowledge(self, graph: PhenotypeGraph, features: list[str], uses: Uses, patients: Patients) -> Knowledge:
+        """A result is measured, not written along with the name, so one of the strongest concepts needs no backing."""
+        roles, column_of = np.array([graph.nodes[cui].role for cui in features], str), self.sample.column_of
+        others = [uses.get(cui, []) for cui in features]
+        related = roles != "near"
+        strongest = patients.strongest()
+        related[strongest] |= is_result(strings(features[column] for column in strongest))
+        return Knowledge(
+            related=related,
+            treats=np.isin(roles, TREATMENT_ROLES),
+            is_diagnosis=np.array([cui in self.diagnoses for cui in features], bool),
+            other_uses=[None if some is None else [column_of[cui] for cui in some] for some in others],
+            conditions=self.sample.by_concept,
+        )
+
+    def _split_off_other_diseases(self, graph: PhenotypeGraph, cases: Cases) -> bool:
+        """Make ordinary evidence of each subtype whose patients are unlike the seed's, with all below it."""
+        anchors = graph.anchors
+        is_seed = np.array([graph.nodes[cui].role == "seed" for cui in anchors])
+        by_seed = cases.anchors @ is_seed > 0
+        by_subtype_only = (cases.anchors @ ~is_seed > 0) & ~by_seed
+        if min(by_seed.sum(), by_subtype_only.sum(), (~by_seed & ~by_subtype_only).sum()) < self.settings.min_cases:
+            return False
+        place = {cui: number for number, cui in enumerate(anchors)}
+        lines: dict[str, list[str]] = {}  # from the top subtype down to each; a parent comes before its children
+        for cui in anchors:
+            parent = graph.nodes[cui].parent
+            lines[cui] = [*lines[parent], cui] if parent else []
+        cells = np.array([(place[cui], place[above]) for cui in anchors for above in lines[cui]]).T
+        branches = present(cases.anchors @ sparse.csc_array((np.ones(cells.shape[1]), cells), (len(anchors),) * 2))
+        differs = other_diseases(
+            Patients(cases.features, by_seed, np.log1p(cases.concepts)), branches, self.settings.min_cases
+        )
+        for cui in anchors:
+            top = next((above for above in lines[cui] if differs[place[above]]), None)
+            if top == cui:
+                graph.nodes[cui] = Node(OTHER_DISEASE, 1, None, "ISA")
+            elif top:
+                graph.nodes[cui] = Node(OTHER_DISEASE, 2, top, "ISA")
+        return bool(differs.any())
+
+
+def calibration_jobs(training: Training) -> tuple[Calibrator, list[Job]]:
+    """A function that holds the sample, and what to call it with for each phenotype."""
+    counts, concepts = profile_counts(training.profile), training.concepts
+    graphs = training.with_products()
+    _add_results(graphs, concepts, training.calibrated.results)
+    treatments = [graph.having(*TREATMENT_ROLES) for graph in graphs]
+    uses = relations.other_uses(training.triples, treatments, [graph.anchors for graph in graphs], FEW_USES)
+    conditions = sorted({cui for own in uses for others in own.values() for cui in others or []})
+    noted = counts["total", "mentions"] - sum(counts["source_kind", kind] for kind in KINDS)
+    by_kind = bool(training.calibrated.by_kind and noted and counts["source_kind", CODE])
+    sample = draw_sample(training, graphs, lambda bags: damped(bags.evidence.notes), conditions, by_kind)
+    sampled = concepts.filter(positions(concepts["cui"], sample.vocabulary) >= 0)
+    diagnoses = set(sampled["cui"].filter(of_types(sampled["semantic_type"], DIAGNOSES)).to_pylist())
+    # A tool that gives every mention its default experiencer has marked nothing.
+    relatives = counts["experiencer", "family"] + counts["experiencer", "other"]
+    unmarked = not relatives or (counts["total", "mentions"] - counts["experiencer", None]) * 2 < noted
+    calibrator = Calibrator(sample, diagnoses, unmarked, training.calibrated)
+    return calibrator, list(zip(range(len(graphs)), graphs, uses, strict=True))
+
+
+def _add_results(graphs: list[PhenotypeGraph], concepts: pa.Table, most: int) -> None:
+    """The knowledge seldom says what a result is a sign of, so the commonest are candidates for every phenotype."""
+    results = concepts.filter(is_result(concepts["cui"]))
+    commonest = results.sort_by([("affirmed_patients", "descending"), ("cui", "ascending")])["cui"][:most].to_pylist()
+    for graph in graphs:
+        for cui in commonest:
+            if cui not in graph.target.exclude:
+                graph.nodes.setdefault(cui, Node("near", 1))
+
+
+def _patients(cases: Cases, features: sparse.csc_array) -> tuple[Patients, np.ndarray | slice]:
+    """The patients to fit on, and their rows among the cases."""
+    anchors_seen = np.bincount(cases.anchors.indices, minlength=len(cases.concepts))
+    named, length = anchors_seen > 0, np.log1p(cases.concepts - anchors_seen)
+    if named[cases.random_rows :].all():
+        return Patients(features, named, length, cases.oversampling), slice(None)
+    # Those who were drawn for a subtype that has been split off are no random patients.
+    rows = np.flatnonzero(named | (np.arange(len(named)) < cases.random_rows))
+    return Patients(features[rows], named[rows], length[rows], cases.oversampling), rows
+
+
+def _weigh(graph: PhenotypeGraph, features: list[str], fit: Fit) -> None:
+    """Make the graph a tree of the concepts that have some weight."""
+    specific = {cui for cui, is_specific in zip(features, fit.specific, strict=True) if is_specific}
+    for cui, node in graph.nodes.items():
+        graph.nodes[cui] = node._replace(specific=(node.parent or cui) in specific)
+    weights = {}
+    for cui, weight, further in zip(features, fit.weights, fit.by_kind.sum(axis=1), strict=True):
+        if weight + further > MIN_WEIGHT or graph.nodes[cui].role == OTHER_DISEASE:
+            weights[cui] = round(weight, 4)
+    graph.tree(weights, round(fit.anchor_weight, 4))
+    graph.fit = fit.columns
+
+
+def _weigh_by_kind(graph: PhenotypeGraph, features: list[str], fit: Fit) -> None:
+    further = {cui: weights for cui, weights in zip(features, fit.by_kind, strict=True) if weights.any()}
+    if fit.anchor_by_kind is not None:
+        further |= dict.fromkeys(graph.anchors, fit.anchor_by_kind)
+    for cui, node in graph.nodes.items():
+        if (weights := further.get(node.parent or cui)) is not None:
+            noted, coded = weights.round(4).tolist()
+            graph.nodes[cui] = node._replace(noted_weight=noted, coded_weight=coded)
+
+
+def _pooled(graph: PhenotypeGraph, activation: sparse.csc_array) -> tuple[list[str], sparse.csc_array]:
+    """The features that get a weight, and their activation: a product counts as its treatment."""
+    features = graph.features
+    place = {cui: number for number, cui in enumerate(cui for cui in features if not graph.nodes[cui].parent)}
+    if len(place) == len(features):
+        return features, activation
+    cells = np.arange(len(features)), np.array([place[graph.nodes[cui].parent or cui] for cui in features], int)
+    return list(place), activation @ sparse.csc_array((np.ones(len(features)), cells), (len(features), len(place)))

@@ -1,0 +1,19 @@
+"""What the baselines that fit a mixture, PheNorm and MAP, have in common."""
+
+from collections.abc import Callable
+
+from phenospark.phenotyping.graph import PhenotypeGraph
+from phenospark.phenotyping.sample import Cases, draw_sample
+from phenospark.phenotyping.training import Training
+from phenospark.spark.kernels import parallel_map
+
+EM_ROUNDS = 200
+MIN_NAMED = 5
+
+
+def fitted_on_sample(
+    training: Training, graphs: list[PhenotypeGraph], fit: Callable[[PhenotypeGraph, Cases], PhenotypeGraph]
+) -> list[PhenotypeGraph]:
+    """Each graph, once `fit` has seen the affirmed mentions of a sample of patients."""
+    sample = draw_sample(training, graphs, lambda bags: bags.affirmed, [])
+    return parallel_map(training.corpus.spark, lambda job: fit(job[1], sample.cases(*job)), list(enumerate(graphs)))
