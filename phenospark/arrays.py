@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 Values: TypeAlias = pa.Array | pa.ChunkedArray
+FEW_KEYS = 10_000
 
 
 def whole(column: Values) -> pa.Array:
@@ -31,7 +32,14 @@ def strings(values: Iterable[str | None]) -> pa.Array:
 
 def flags(column: Values) -> np.ndarray:
     """A boolean column as NumPy, with null as false."""
-    return whole(column).fill_null(False).to_numpy(zero_copy_only=False)
+    bits = whole(column).cast(pa.bool_()).fill_null(False)
+    if not len(bits):
+        return np.zeros(0, bool)
+    # Ten times quicker than Arrow's own conversion.
+    unpacked = np.unpackbits(
+        np.frombuffer(bits.buffers()[1], np.uint8), count=bits.offset + len(bits), bitorder="little"
+    )
+    return unpacked[bits.offset :].view(bool)
 
 
 def positions(values: Values, within: Values) -> np.ndarray:
@@ -47,24 +55,49 @@ def per_value(column: Values, convert: Callable[[Any], Any], to: pa.DataType) ->
 
 def factorize(columns: Sequence[Values]) -> tuple[np.ndarray, np.ndarray]:
     """A code per row for its combination of values, and a row that shows each code. Put the finest column first."""
-    codes, rows = compact(*_codes(columns[0]))
+    keys, size = _codes(columns[0])
+    rows = None
     for column in columns[1:]:
-        if column.null_count == len(column):
+        other, values = _codes(column)
+        if values <= 1:
             continue
-        other, size = _codes(column)
-        if size > 1 and not np.array_equal(other[rows].take(codes), other):
-            codes, rows = compact(codes * size + other, len(rows) * size)
-    return codes, rows
+        if size * values > FEW_KEYS:  # then it pays to ask whether the column adds anything
+            if rows is None:
+                keys, rows = compact(keys, size)
+                size = len(rows)
+            if np.array_equal(other[rows].take(keys), other):
+                continue
+        keys, size, rows = keys * values + other, size * values, None
+    return compact(keys, size) if rows is None else (keys, rows)
+
+
+def factorize_runs(columns: Sequence[Values]) -> tuple[np.ndarray, np.ndarray]:
+    """As `factorize`, and quicker where equal rows mostly stand together."""
+    starts = np.flatnonzero(np.logical_or.reduce([_differs(whole(column)) for column in columns]))
+    codes, rows = factorize([column.take(starts) for column in columns])
+    return codes.repeat(np.diff(starts, append=len(columns[0]))), starts[rows]
+
+
+def _differs(column: pa.Array) -> np.ndarray:
+    """Whether each value is unlike the one before it."""
+    values = column.indices if pa.types.is_dictionary(column.type) else column
+    differs = changes(flags(values.is_null()))
+    differs[1:] |= flags(pc.not_equal(values[1:], values[:-1]))
+    return differs
 
 
 def _codes(column: Values) -> tuple[np.ndarray, int]:
+    """A number for each row's value, and how many numbers there are."""
     column = whole(column)
-    if not pa.types.is_dictionary(column.type):
-        column = column.dictionary_encode()
-    size = len(column.dictionary)
+    if column.null_count == len(column):
+        return np.zeros(len(column), np.int32), 1
+    if pa.types.is_boolean(column.type):
+        return flags(column) + 2 * flags(column.is_null()).astype(np.int32), 3
+    encoded = column.dictionary_encode()
+    indices, size = encoded.indices.cast(pa.int32()), len(encoded.dictionary)
     if column.null_count:
-        return column.indices.cast(pa.int32()).fill_null(size).to_numpy(), size + 1
-    return column.indices.to_numpy(), size
+        return indices.fill_null(size).to_numpy(), size + 1
+    return indices.to_numpy(), size
 
 
 def compact(keys: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -125,11 +158,11 @@ def row_hashes(columns: Sequence[Values]) -> np.ndarray:
 
 
 def stable_order(keys: np.ndarray) -> np.ndarray:
-    """The stable argsort of keys from 0 up. Sorting key and place as one number is several times faster."""
-    bits = len(keys).bit_length()
-    if not len(keys) or int(keys.max()) >> (63 - bits):
+    """The stable argsort of keys from 0 up. Transposing a sparse row is a counting sort, several times faster."""
+    if not len(keys) or keys.max() > 16 * len(keys):
         return np.argsort(keys, kind="stable")
-    return np.sort(keys.astype(np.int64) << bits | np.arange(len(keys))) & ((1 << bits) - 1)
+    row = np.arange(len(keys)), keys.astype(np.int32), np.array([0, len(keys)], np.int32)
+    return sparse.csr_array(row, (1, keys.max() + 1)).tocsc().data
 
 
 def to_lists(values: np.ndarray | pa.Array, starts: np.ndarray) -> pa.Array:

@@ -1,6 +1,7 @@
 """The one kernel that cleans raw rows into a row per note. It cleans each distinct value once, not each row."""
 
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +13,7 @@ from phenospark.arrays import (
     changes,
     compact,
     factorize,
+    factorize_runs,
     flags,
     per_value,
     plain,
@@ -51,6 +53,7 @@ SCHEMAS = {
     "counts": schema_of("file string, rows bigint"),
 }
 Columns = dict[str, pa.Array]
+Numbering = Callable[[Sequence[pa.Array]], tuple[np.ndarray, np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,7 @@ class Cleaner:
         if self.source:
             given["source"] = pa.DictionaryArray.from_arrays(np.zeros(len(raw), np.int32), [self.source])
         given, uncounted = self._with_directions(given)
-        note, note_rows = _group(given, [*NOTE_COLUMNS, "file", "source"])
+        note, note_rows = _group(given, [*NOTE_COLUMNS, "file", "source"], factorize_runs)
         is_coded = "is_result" in given and "note_id" not in given
         notes, note_problems = self.notes(note_rows, patient_required=is_coded or not self.settings.notes)
         term, terms, term_problems = _terms(given)
@@ -226,12 +229,12 @@ def _note_rows(notes: pa.Table, terms: pa.Table, contexts: pa.Table, mentions: d
     return conformed(with_columns(used, **lists), SCHEMAS["notes"])
 
 
-def _group(given: Columns, names: list[str]) -> tuple[np.ndarray, Columns]:
+def _group(given: Columns, names: list[str], numbering: Numbering = factorize) -> tuple[np.ndarray, Columns]:
     """Each row's combination of these columns, and the combinations. A column that is not given is null."""
     present = {name: given[name] for name in names if name in given and not pa.types.is_null(given[name].type)}
     present = {name: values.text(one) if pa.types.is_nested(one.type) else one for name, one in present.items()}
     if present:
-        codes, rows = factorize(list(present.values()))
+        codes, rows = numbering(list(present.values()))
     else:
         codes, rows = np.zeros(len(given["file"]), np.intp), np.zeros(1, int)
     nothing = pa.nulls(len(rows), pa.string())

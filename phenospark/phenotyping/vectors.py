@@ -30,10 +30,9 @@ SHARE_CELLS = 128_000_000  # a task's running sum: 512 MB
 TASK_MENTIONS = 500_000_000
 BATCH_CELLS = 2_000_000
 SUMS = schema_of("place int, vector array<float>")
-DOCUMENT_CELLS = 8_000_000
-BAND = 128  # dimensions: so many of a batch's document vectors stay in the processor's cache
-PIECE = 512  # concepts, likewise
-DENSE_SHARE = 0.05  # BLAS beats a sparse product on concepts that are in more documents than this
+DOCUMENT_CELLS = 16_000_000
+PIECE = 512  # concepts: so many sums stay in the processor's cache
+DENSE_SHARE = 0.08  # BLAS beats a sparse product on concepts that are in more documents than this
 
 
 def elemental_vectors(cuis: list[str], settings: VectorSettings, random_seed: int) -> sparse.csr_array:
@@ -71,31 +70,44 @@ class Indexer:
     settings: VectorSettings
     random_seed: int
 
-    def sums(self, batches: Iterable[Records], wanted: slice) -> list[np.ndarray]:
-        """The wanted concepts' vectors from these batches, in bands of dimensions, and not yet of length 1."""
+    def sums(self, batches: Iterable[Records], wanted: np.ndarray) -> np.ndarray:
+        """The vectors of the wanted places from these batches, not yet of length 1. Put common concepts first."""
         elemental = elemental_vectors(self.vocabulary.to_pylist(), self.settings, self.random_seed)
         elemental.data *= np.repeat(self.weights.astype(np.float32), self.settings.nonzeros)
-        concepts, dimensions = len(self.weights[wanted]), self.settings.dimensions
-        sums = [np.zeros((concepts, min(BAND, dimensions - start)), np.float32) for start in range(0, dimensions, BAND)]
-        step = DOCUMENT_CELLS // self.settings.dimensions
-        for records in batches:
-            counts = self._counts(records)
-            for start in range(0, counts.shape[0], step):
-                part = counts[start : start + step] if counts.shape[0] > step else counts
-                documents = _document_vectors(part, elemental)
-                _add_product(sums, part.T.tocsr()[wanted], documents)
+        sums = np.zeros((len(wanted), self.settings.dimensions), np.float32)
+        for counts in _blocks(map(self._counts, batches), DOCUMENT_CELLS // self.settings.dimensions):
+            by_concept = counts.tocsc()
+            # Transposing back sorts each row, so that no sum depends on the mentions' order.
+            documents = _document_vectors(by_concept.tocsr(), elemental)
+            for start in range(0, len(wanted), PIECE):
+                piece = by_concept[:, wanted[start : start + PIECE]]
+                is_dense = piece.nnz > DENSE_SHARE * np.prod(piece.shape)
+                sums[start : start + PIECE] += (piece.toarray() if is_dense else piece.tocsr()).T @ documents
         return sums
 
     def _counts(self, records: Records) -> sparse.csr_array:
+        """Documents by the vocabulary."""
         starts = records.patient_starts if self.settings.document == "patient" else np.arange(len(records.notes) + 1)
         counts = summed_rows(records.by_note(np.ones(len(records.concept), np.float32)), starts)
         columns = positions(records.codebook.cuis, self.vocabulary).take(counts.indices)
-        by_concept = sparse.csr_array((counts.data, columns, counts.indptr), (len(starts) - 1, len(self.vocabulary)))
-        return by_concept.tocsc().tocsr()  # sorted, so that no sum depends on the mentions' order
+        return sparse.csr_array((counts.data, columns, counts.indptr), (len(starts) - 1, len(self.vocabulary)))
+
+
+def _blocks(matrices: Iterable[sparse.csr_array], size: int) -> Iterator[sparse.csr_array]:
+    """Their rows, regathered into matrices of about this many."""
+    held: list[sparse.csr_array] = []
+    for matrix in matrices:
+        for start in range(0, matrix.shape[0], size):
+            held.append(matrix[start : start + size] if matrix.shape[0] > size else matrix)
+            if sum(one.shape[0] for one in held) >= size:
+                yield sparse.vstack(held)
+                held = []
+    if held:
+        yield sparse.vstack(held)
 
 
 def _document_vectors(counts: sparse.csr_array, elemental: sparse.csr_array) -> np.ndarray:
-    """The product of damped counts and elemental vectors.
+    """The product of damped counts and elemental vectors, each of length 1.
 
     Every elemental vector has as many entries, so the product's terms can be listed outright, and summed by making
     them dense. That is five times faster than a general sparse product.
@@ -112,26 +124,8 @@ def _document_vectors(counts: sparse.csr_array, elemental: sparse.csr_array) -> 
             (bounds - bounds[0]) * places.shape[1],
         )
         sparse.csr_array(cells, rows.shape).toarray(out=rows)
-    return unit(documents)
-
-
-def _add_product(sums: list[np.ndarray], counts: sparse.csr_array, documents: np.ndarray) -> None:
-    spread, edges = np.diff(counts.indptr), range(BAND, documents.shape[1], BAND)
-    common = spread > DENSE_SHARE * len(documents)
-    for rows in _pieces(common):
-        for band, product in zip(sums, np.hsplit(counts[rows].toarray() @ documents, edges), strict=True):
-            band[rows] += product
-    rare = [(rows, counts[rows]) for rows in _pieces((spread > 0) & ~common)]
-    for band, part in zip(sums, map(np.ascontiguousarray, np.hsplit(documents, edges)), strict=True):
-        for rows, piece in rare:
-            product = piece @ part
-            product += band.take(rows, axis=0)
-            band[rows] = product
-
-
-def _pieces(wanted: np.ndarray) -> list[np.ndarray]:
-    rows = np.flatnonzero(wanted)
-    return [rows[start : start + PIECE] for start in range(0, len(rows), PIECE)]
+        rows[:] = unit(rows)
+    return documents
 
 
 def concept_vectors(
@@ -148,11 +142,13 @@ def concept_vectors(
     if mentions.sum() < cells:  # reading all the records again costs less than adding up partial sums
         shares = min(len(vocabulary), -(-shares // tasks) * tasks)
     parts = max(1, tasks // shares)
+    common_first = np.argsort(-concepts["patients"].to_numpy(), kind="stable")
 
     def partial_sums(share: int, batches: Iterator[Records]) -> Tables:
-        bands, places = indexer.sums(batches, slice(share, None, shares)), np.arange(share, len(vocabulary), shares)
-        for rows in (slice(start, start + batch_rows) for start in range(0, len(places), batch_rows)):
-            yield pa.table({"place": places[rows], "vector": matrix_to_lists(np.hstack([one[rows] for one in bands]))})
+        places = common_first[share::shares]
+        sums = indexer.sums(batches, places)
+        for rows in np.split(np.argsort(places), range(batch_rows, len(places), batch_rows)):
+            yield pa.table({"place": places[rows], "vector": matrix_to_lists(sums[rows])})
 
     def finished(tables: Tables) -> Tables:
         for table in whole_groups(tables, "place", batch_rows):
