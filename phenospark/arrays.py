@@ -36,9 +36,8 @@ def flags(column: Values) -> np.ndarray:
     if not len(bits):
         return np.zeros(0, bool)
     # Ten times quicker than Arrow's own conversion.
-    unpacked = np.unpackbits(
-        np.frombuffer(bits.buffers()[1], np.uint8), count=bits.offset + len(bits), bitorder="little"
-    )
+    packed = np.frombuffer(bits.buffers()[1], np.uint8)
+    unpacked = np.unpackbits(packed, count=bits.offset + len(bits), bitorder="little")
     return unpacked[bits.offset :].view(bool)
 
 

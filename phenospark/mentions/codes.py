@@ -7,11 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from phenospark.arrays import changes, distinct, positions, strings, to_lists, whole
 from phenospark.mentions import context
-from phenospark.spark.kernels import to_arrow
+from phenospark.spark.kernels import Tables, map_tables, to_arrow
 from phenospark.tables.inputs import CONCEPT_CODES, CONTEXT, CONTEXT_CODES
 
 Aliases = dict[str, list[str]]  # for an id as delivered, the concepts that it stands for
@@ -37,8 +36,12 @@ class Codes:
 
     @classmethod
     def collected(cls, concepts: DataFrame, contexts: DataFrame) -> "Codes":
-        """With one name for each id and type, since a tool may give the matched text as the name."""
-        named = concepts.groupBy("code", "hash", "cui", "semantic_type").agg(F.min("name").alias("name"))
+        """From what each task met. A kernel drops the repeats, as Spark would sort them all for the least name."""
+
+        def kernel(tables: Tables) -> Tables:
+            yield named_once(pa.concat_tables([CONCEPT_CODES.empty(), *tables]))
+
+        named = map_tables(concepts.repartition("hash"), kernel, CONCEPT_CODES.schema)
         return cls.numbered(to_arrow(named), to_arrow(contexts.distinct()))
 
     def plus(self, other: "Codes") -> "Codes":
@@ -79,6 +82,12 @@ class Codebook:
     @cached_property
     def affirmed(self) -> np.ndarray:
         return context.affirmed(self.contexts)
+
+
+def named_once(concepts: pa.Table) -> pa.Table:
+    """With one name for each id and type, since a tool may give the matched text as the name."""
+    named = concepts.group_by(["hash", "cui", "semantic_type"], use_threads=False).aggregate([("name", "min")])
+    return CONCEPT_CODES.build(named.rename_columns({"name_min": "name"}))
 
 
 def renamed(cuis: pa.Array, aliases: Aliases) -> pa.ListArray:

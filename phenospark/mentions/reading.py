@@ -13,9 +13,8 @@ from pyspark.sql import functions as F
 from phenospark.arrays import distinct, strings, sum_by
 from phenospark.mentions import clean, notes
 from phenospark.mentions.clean import Cleaner
-from phenospark.mentions.codes import Codes
+from phenospark.mentions.codes import Codes, named_once
 from phenospark.mentions.findings import Findings
-from phenospark.readers.cells.context import GIVEN_COLUMNS
 from phenospark.readers.cells.conventions import Conventions
 from phenospark.readers.cells.results import DIRECTIONS, NORMAL, UNJUDGED
 from phenospark.readers.inputs import Inputs
@@ -80,7 +79,6 @@ def _read_source(inputs: Inputs, cleaner: Cleaner) -> Outputs:
         partial(raw_rows, settings=settings, layout=layout),
         partial(adapted, layout=layout),
         private_names=bool(settings.patient_from),
-        repeating=[clean.TERM_COLUMNS, GIVEN_COLUMNS],
     )
     return _read(f"source {cleaner.source}" if cleaner.source else "mentions", inputs, reader, cleaner, _cleaned)
 
@@ -144,7 +142,8 @@ def _read(
 
 
 def _cleaned(cleaner: Cleaner, raws: Tables) -> Named:
-    held: dict[str, list[pa.Table]] = {"concepts": [], "contexts": []}
+    without_repeats = {"concepts": named_once, "contexts": distinct}
+    held: dict[str, list[pa.Table]] = {name: [] for name in without_repeats}
     for raw in raws:
         tables = cleaner.clean(raw)
         yield from ((name, tables[name]) for name in ("notes", "rejects"))
@@ -152,8 +151,10 @@ def _cleaned(cleaner: Cleaner, raws: Tables) -> Named:
         for name, parts in held.items():
             parts.append(tables[name])
             if sum(map(len, parts[1:])) > HELD_ROWS:
-                held[name] = [distinct(pa.concat_tables(parts))]
-    yield from ((name, distinct(pa.concat_tables(parts))) for name, parts in held.items() if parts)
+                held[name] = [without_repeats[name](pa.concat_tables(parts))]
+    for name, parts in held.items():
+        if parts:
+            yield name, without_repeats[name](pa.concat_tables(parts))
 
 
 def _unmatched(rows: DataFrame, codes: Codes, keep_ids: bool) -> DataFrame:

@@ -77,7 +77,7 @@ def _through_spark(spark: SparkSession, path: str, file_format: str, reader: Rea
     frame = spark.read.options(**file_options(path)).format(file_format).load(literal(path))
     folders = {name: F.lit(value) for name, value in folder_columns(path).items() if name not in frame.columns}
     table = frames.open_table(spark, frame.withColumns(folders), reader.layout)
-    return read_rows(table, reader, without_scheme(path), can_sample=True)
+    return read_rows(table, reader, without_scheme(path))
 
 
 def _text_files(spark: SparkSession, starts: dict[str, tuple[int, bytes]], reader: Reader) -> Outputs:

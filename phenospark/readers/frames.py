@@ -1,24 +1,15 @@
 """Catalog tables, JDBC tables and DataFrames, which Spark reads and hands to Python as raw rows."""
 
-from collections.abc import Callable, Iterator, Sequence
 from urllib.parse import unquote
 
-import numpy as np
-import pyarrow as pa
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 
-from phenospark.arrays import flags, whole
 from phenospark.errors import InputError
 from phenospark.readers.files.layout import WATCHED_ROWS, Layout
 from phenospark.spark import jdbc
 from phenospark.spark.jvm import is_plain_parquet
-from phenospark.spark.kernels import Tables, to_arrow, to_spark
 from phenospark.store.paths import literal
-
-BATCH_ROWS = 1_000_000
-SAMPLE_ROWS = 1_000_000
 
 
 def frame_name(location: str | DataFrame) -> str:
@@ -69,46 +60,3 @@ def exact_layout(table: DataFrame, layout: Layout) -> Layout:
     """For the table's files, which may hold columns that the table has dropped."""
     theirs = {name: table.columns[place] for name, place in layout.match(table.columns).items()}
     return Layout(dict.fromkeys(theirs, ()), list(theirs), theirs)
-
-
-def handed_over(frame: DataFrame, repeating: Sequence[Sequence[str]]) -> tuple[DataFrame, Callable[[Tables], Tables]]:
-    """What to hand to Python, and the function that makes raw rows of it there.
-
-    Crossing into Python costs for every value. So a set of repeating columns crosses as one number, if the first rows
-    showed its values, and only otherwise in full.
-    """
-    sets = [own for columns in repeating if len(own := [name for name in columns if name in frame.columns]) > 1]
-    sample, known = frame.coalesce(1).limit(SAMPLE_ROWS), []
-    for number, columns in enumerate(sets):
-        key = F.xxhash64(*columns, *map(F.isnull, columns))
-        known.append(seen := to_arrow(sample.select(columns).distinct().withColumn("key", key)))
-        places = to_spark(
-            frame.sparkSession, pa.table({"key": seen["key"], f"place{number}": np.arange(len(seen), dtype=np.int32)})
-        )
-        in_full = F.when(F.isnull(f"place{number}"), F.array(F.struct(*columns)))
-        frame = frame.withColumn("key", key).join(F.broadcast(places), "key", "left")
-        frame = frame.withColumn(f"values{number}", in_full).drop("key", *columns)
-
-    def restored(table: pa.Table) -> pa.Table:
-        for number, seen in enumerate(known):
-            place, others = whole(table[f"place{number}"]), whole(table[f"values{number}"]).flatten()
-            indices = place.fill_null(0).to_numpy().copy()
-            indices[flags(place.is_null())] = len(seen) + np.arange(len(others))
-            table = table.drop_columns([f"place{number}", f"values{number}"])
-            for name, values in zip(sets[number], others.flatten(), strict=True):
-                dictionary = pa.concat_arrays([whole(seen[name]).cast(values.type), values])
-                table = table.append_column(name, pa.DictionaryArray.from_arrays(indices, dictionary, safe=False))
-        return table
-
-    return frame, lambda tables: map(restored, _batched(tables))
-
-
-def _batched(tables: Tables) -> Iterator[pa.Table]:
-    held: list[pa.Table] = []
-    for table in tables:
-        held.append(table)
-        if sum(map(len, held)) >= BATCH_ROWS:
-            yield pa.concat_tables(held).combine_chunks()
-            held = []
-    if held:
-        yield pa.concat_tables(held).combine_chunks()

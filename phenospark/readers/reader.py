@@ -1,6 +1,6 @@
 """What a job wants of an input: which columns, how its files are parsed, and the kernel that takes the rows."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -24,7 +24,6 @@ class Reader:
     parse: Callable[[Iterator[Source]], Tables] | None = None  # files to raw rows; by default they are tables
     adapt: Callable[[pa.Table], pa.Table] = lambda table: table  # the last step of `parse`, for rows that Spark read
     private_names: bool = False
-    repeating: Sequence[Sequence[str]] = ()  # sets of columns that have few combinations of values
 
     def describe(self, path: str, size: int) -> InputFile:
         return InputFile(without_scheme(path), size, shown_path(without_scheme(path), self.private_names))

@@ -10,18 +10,32 @@ from phenospark.readers.reader import Reader
 from phenospark.readers.table_parts import PART, part_path
 from phenospark.spark.kernels import NARROW_ROWS, Outputs, Tables, map_many, session_options
 
+BATCH_ROWS = 1_000_000
 
-def read_rows(frame: DataFrame, reader: Reader, name: str, can_sample: bool) -> Outputs:
-    """`name` is the rows' `file`. `can_sample` says that reading the first rows twice is cheap."""
-    handed, restored = frames.handed_over(frames.renamed(frame, reader.layout), reader.repeating if can_sample else ())
+
+def read_rows(frame: DataFrame, reader: Reader, name: str) -> Outputs:
+    """`name` is the rows' `file`."""
+    columns = frames.renamed(frame, reader.layout)
 
     def raw_rows(tables: Tables) -> Tables:
-        for table in restored(tables):
+        for table in _in_large_batches(tables):
             table = with_file(table.append_column("line", pa.nulls(len(table), pa.int64())), name)
             yield reader.adapt(_with_parts_as_files(table, name) if PART in table.column_names else table)
 
     with session_options(frame.sparkSession, NARROW_ROWS):
-        return map_many(handed, lambda tables: reader.kernel(raw_rows(tables)), reader.schemas)
+        return map_many(columns, lambda tables: reader.kernel(raw_rows(tables)), reader.schemas)
+
+
+def _in_large_batches(tables: Tables) -> Tables:
+    """A kernel cleans each distinct value once in a batch, so Spark's batches are too small for it."""
+    held: list[pa.Table] = []
+    for table in tables:
+        held.append(table)
+        if sum(map(len, held)) >= BATCH_ROWS:
+            yield pa.concat_tables(held).combine_chunks()
+            held = []
+    if held:
+        yield pa.concat_tables(held).combine_chunks()
 
 
 def _with_parts_as_files(table: pa.Table, name: str) -> pa.Table:

@@ -23,14 +23,13 @@ def read_whole_table(spark: SparkSession, location: str | DataFrame, name: str, 
     if files := frames.plain_files(table, reader.layout):
         with suppress(InputError):  # a file may lack a column that the table gained later, which Spark fills in
             return _as_files(table, files, name, reader)
-    return read_rows(table, reader, name, can_sample=not str(location).startswith("jdbc:"))
+    return read_rows(table, reader, name)
 
 
 def read_parts(spark: SparkSession, parts: Parts, name: str, reader: Reader) -> Outputs:
     table = frames.open_table(spark, parts.location, reader.layout)
     layout = replace(reader.layout, columns={**reader.layout.columns, PART: ()})
-    can_sample = parts.location.startswith("table:")
-    return read_rows(parts.rows(table.columns), replace(reader, layout=layout), name, can_sample)
+    return read_rows(parts.rows(table.columns), replace(reader, layout=layout), name)
 
 
 def _as_files(table: DataFrame, files: list[str], name: str, reader: Reader) -> Outputs:

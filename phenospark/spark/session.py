@@ -33,6 +33,8 @@ LOCAL = {
     # Over TCP, Linux can stall for good when the JVM and a Python worker both send faster than the other reads.
     "spark.python.unix.domain.socket.enabled": "true",
     "spark.shuffle.compress": "false",  # no network to save
+    "spark.shuffle.file.buffer": "256k",
+    "spark.sql.inMemoryColumnarStorage.compressed": "false",
     "spark.sql.shuffle.partitions": str(os.cpu_count() or 2),
 }
 # Without it, a cached table keeps all 200 partitions of its shuffle, however few its rows.
@@ -40,6 +42,10 @@ CLUSTER = {"spark.sql.optimizer.canChangeCachedPlanOutputPartitioning": "true"}
 HIVE = {"spark.sql.catalogImplementation": "hive"}
 JVM_OPTIONS = [
     "-XX:+UseParallelGC",
+    # What outlives a collection is mostly cached rows, so it is copied once, and to a heap that need not grow first.
+    "-XX:MaxTenuringThreshold=0",
+    "-XX:InitialRAMPercentage=100",
+    "-XX:NewRatio=15",
     "-XX:+DisableExplicitGC",
     "-XX:MetaspaceSize=512m",  # or loading Spark's classes sets off full collections
     *(["-XX:+UseTransparentHugePages"] if sys.platform == "linux" else []),

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import phenospark
-from phenospark.readers import file_routes, frames, listing, local_parquet, table_routes
+from phenospark.readers import file_routes, listing, local_parquet, table_routes
 from phenospark.spark.kernels import session_options
 from tests.helpers import exported, ok, write_csv
 
@@ -48,8 +48,7 @@ def test_the_shortcut_in_byte_ranges(spark, parquet, monkeypatch):
     assert read(parquet) == counted(ROWS)
 
 
-def test_sparks_reader_with_values_that_the_sample_lacked(spark, parquet, monkeypatch):
-    monkeypatch.setattr(frames, "SAMPLE_ROWS", 10)
+def test_sparks_reader(spark, parquet):
     frame = spark.read.parquet(str(parquet)).where("patient_id != 'p3'")
     assert read(frame) == counted(row for row in ROWS if row["patient_id"] != "p3")
 
