@@ -6,18 +6,17 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from phenospark.arrays import from_lists, grouped, sum_by, summed_rows
+from phenospark.arrays import sum_by, summed_rows
 from phenospark.mentions.codes import Codebook
 from phenospark.mentions.records import Corpus, Records
 from phenospark.spark.kernels import summed
-from phenospark.tables import schema_of
 from phenospark.tables.counts import Profile
 from phenospark.tables.inputs import CONCEPTS, CONTEXT, PROFILE
 
 MAX_SECTIONS = 200
 MEASURES = CONCEPTS.names[3:]
 TOTALS = [("total", "patients"), ("total", "notes"), ("total", "mentions"), ("note_date", None)]
-SUMS = schema_of("measure string, place int, count double")
+SUMS = pa.schema([("place", pa.int32()), *((name, pa.float64()) for name in [*MEASURES, "contexts", "totals"])])
 AFFIRMED = 1 << 32  # added to a mention's weight of 1, so that one sum counts both
 
 
@@ -25,20 +24,21 @@ def take_census(corpus: Corpus) -> tuple[pa.Table, pa.Table]:
     """The count columns of `concepts`, sorted by id, and the `profile`."""
     codebook = corpus.codebook
     sizes = dict.fromkeys(MEASURES, len(codebook.cuis)) | {"contexts": len(codebook.contexts), "totals": len(TOTALS)}
+    shape = len(sizes), max(sizes.values())
 
     def kernel(batches: Iterator[Records]) -> Iterator[pa.Table]:
-        sums = {name: np.zeros(size) for name, size in sizes.items()}
+        """A row for each place: that of a concept, a context or a total, depending on the column."""
+        sums = np.zeros(shape)
         for records in batches:
-            for name, counts in _counts(records).items():
-                sums[name] += counts
-        for name, counts in sums.items():
-            places = np.flatnonzero(counts)
-            yield pa.table({"measure": pa.repeat(name, len(places)), "place": places, "count": counts[places]})
+            counts = _counts(records)
+            for row, name in zip(sums, sizes, strict=True):
+                row[: sizes[name]] += counts[name]
+        places = np.flatnonzero(sums.any(axis=0))
+        yield pa.table([places, *sums[:, places]], SUMS.names)
 
-    rows = summed(corpus.without_note_details("note_date").reduce(kernel, SUMS), "measure", "place")
-    sums = {name: np.zeros(size) for name, size in sizes.items()}
-    for name, part in grouped(rows, "measure"):
-        sums[name][part["place"].to_numpy()] = part["count"].to_numpy()
+    rows = summed(corpus.without_note_details("note_date").reduce(kernel, SUMS), "place")
+    places = rows["place"].to_numpy()
+    sums = {name: np.bincount(places, rows[name].to_numpy(), size)[:size] for name, size in sizes.items()}
     # Rounded, since the order of a distributed sum is not fixed.
     counts = pa.table({"cui": codebook.cuis} | {name: sums[name].round(6) for name in MEASURES})
     return counts.filter(sums["mentions"] > 0), _profile(codebook, sums["totals"], sums["contexts"])
@@ -55,10 +55,8 @@ def _counts(records: Records) -> dict[str, np.ndarray]:
         counts = sums[repeated] & (AFFIRMED - 1)
         return np.bincount(concept[repeated], counts * np.log(counts), size)
 
-    concept, (runs, lengths) = (
-        by_patient.indices,
-        (from_lists(records.notes[n])[0] for n in ("contexts", "context_counts")),
-    )
+    concept = by_patient.indices
+    runs, lengths = records.context_runs
     return {
         "mentions": np.bincount(concept, by_patient.data & (AFFIRMED - 1), size),
         "patients": np.bincount(concept, minlength=size),

@@ -63,8 +63,13 @@ class Records:
     def affirmed(self) -> np.ndarray:
         return self.per_mention(self.codebook.affirmed)
 
+    @property
+    def context_runs(self) -> tuple[np.ndarray, np.ndarray]:
+        """The context of each run of stored mentions, and its length."""
+        return from_lists(self.notes["contexts"])[0], from_lists(self.notes["context_counts"])[0]
+
     def per_mention(self, per_context: np.ndarray) -> np.ndarray:
-        runs, lengths = (from_lists(self.notes[name])[0] for name in ("contexts", "context_counts"))
+        runs, lengths = self.context_runs
         values = np.repeat(per_context.take(runs), lengths)
         return values if self._copies is None else np.repeat(values, self._copies)
 

@@ -16,7 +16,7 @@ from phenospark.tables import schema_of
 
 PRECISION = 1_000_000  # cosines are compared to six places, and ties go to the lower id, so no order is left to chance
 FILTERED_READ = 200  # so few vectors are worth asking Parquet for by id
-BLOCK_ROWS = 4096
+BLOCK_ROWS = 1024
 QUERY_ROWS = 1024
 QUERIES_PER_JOB = 32_768
 
@@ -24,11 +24,12 @@ QUERIES_PER_JOB = 32_768
 def top_keys(blocks: Iterable[tuple[np.ndarray, np.ndarray]], queries: np.ndarray, count: int) -> np.ndarray:
     """Per query, the best keys: the cosine in the high 32 bits, and the concept's rank, reversed, in the low ones."""
     best = np.zeros((len(queries), count), np.int64)
+    scaled = queries.astype(float) * PRECISION
     for ranks, vectors in blocks:
-        exact = vectors.astype(float).T * PRECISION
+        exact = vectors.astype(float).T
         for start in range(0, len(queries), QUERY_ROWS):
             rows = slice(start, start + QUERY_ROWS)
-            keys = np.rint(queries[rows].astype(float) @ exact).astype(np.int64) << 32 | (0xFFFFFFFF - ranks)
+            keys = np.rint(scaled[rows] @ exact).astype(np.int64) << 32 | (0xFFFFFFFF - ranks)
             best[rows] = np.partition(np.hstack([best[rows], keys]), -count, axis=1)[:, -count:]
     return best
 

@@ -28,7 +28,6 @@ from phenospark.tables.graphs import VECTORS
 
 SHARE_CELLS = 128_000_000  # a task's running sum: 512 MB
 TASK_MENTIONS = 500_000_000
-BATCH_CELLS = 2_000_000
 SUMS = schema_of("place int, vector array<float>")
 DOCUMENT_CELLS = 16_000_000
 PIECE = 512  # concepts: so many sums stay in the processor's cache
@@ -75,7 +74,9 @@ class Indexer:
         elemental = elemental_vectors(self.vocabulary.to_pylist(), self.settings, self.random_seed)
         elemental.data *= np.repeat(self.weights.astype(np.float32), self.settings.nonzeros)
         sums = np.zeros((len(wanted), self.settings.dimensions), np.float32)
-        for counts in _blocks(map(self._counts, batches), DOCUMENT_CELLS // self.settings.dimensions):
+        # Each block of documents goes over all the sums, so a large vocabulary takes larger blocks.
+        size = max(DOCUMENT_CELLS // self.settings.dimensions, len(wanted) // 3)
+        for counts in _blocks(map(self._counts, batches), size):
             by_concept = counts.tocsc()
             # Transposing back sorts each row, so that no sum depends on the mentions' order.
             documents = _document_vectors(by_concept.tocsr(), elemental)
@@ -134,7 +135,7 @@ def concept_vectors(
     """The `vectors` table. `concepts` must be the census of this corpus."""
     vocabulary, mentions = whole(concepts["cui"]), concepts["mentions"].to_numpy()
     weights = entropy_weights(mentions, concepts[f"{settings.document}_entropy"].to_numpy(), documents)
-    indexer, batch_rows = Indexer(vocabulary, weights, settings, random_seed), BATCH_CELLS // settings.dimensions
+    indexer = Indexer(vocabulary, weights, settings, random_seed)
     # A task sums one share of the vocabulary over one part of the patients. Shares take every nth concept, so that
     # the common concepts are spread over them.
     cells, tasks = len(vocabulary) * settings.dimensions, tasks_for(corpus.spark, mentions.sum(), TASK_MENTIONS)
@@ -144,21 +145,28 @@ def concept_vectors(
     parts = max(1, tasks // shares)
     common_first = np.argsort(-concepts["patients"].to_numpy(), kind="stable")
 
-    def partial_sums(share: int, batches: Iterator[Records]) -> Tables:
+    def sums_of(share: int, batches: Iterator[Records]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """In the vocabulary's order, which lets Parquet find a few vectors without reading the rest."""
         places = common_first[share::shares]
         sums = indexer.sums(batches, places)
-        for rows in np.split(np.argsort(places), range(batch_rows, len(places), batch_rows)):
-            yield pa.table({"place": places[rows], "vector": matrix_to_lists(sums[rows])})
+        for rows in np.split(np.argsort(places), range(PIECE, len(places), PIECE)):
+            yield places[rows], sums[rows]
+
+    def partial_sums(share: int, batches: Iterator[Records]) -> Tables:
+        for places, sums in sums_of(share, batches):
+            yield pa.table({"place": places, "vector": matrix_to_lists(sums)})
+
+    def rows_of(places: np.ndarray, sums: np.ndarray) -> pa.Table:
+        return pa.table({"cui": vocabulary.take(places), "vector": matrix_to_lists(unit(sums))})
 
     def finished(tables: Tables) -> Tables:
-        for table in whole_groups(tables, "place", batch_rows):
+        for table in whole_groups(tables, "place", PIECE):
             places, sums = table["place"].to_numpy(), matrix_from_lists(table["vector"])
             firsts = np.flatnonzero(changes(places))
-            total = sums if len(firsts) == len(sums) else summed_rows(sums, np.r_[firsts, len(sums)])
-            yield pa.table({"cui": vocabulary.take(places[firsts]), "vector": matrix_to_lists(unit(total))})
+            yield rows_of(places[firsts], summed_rows(sums, np.r_[firsts, len(sums)]))
 
     def whole_share(share: int, batches: Iterator[Records]) -> Tables:
-        return finished(partial_sums(share, batches))
+        return (rows_of(places, sums) for places, sums in sums_of(share, batches))
 
     corpus = corpus.without_note_details().in_tasks(parts)
     if parts == 1:  # nothing to add up, so no shuffle

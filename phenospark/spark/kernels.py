@@ -21,6 +21,10 @@ Result = TypeVar("Result")
 ROWS_PER_BATCH = 100_000
 # Under any lower limit Spark 4 measures the whole batch after each row, which costs more than the row itself.
 NARROW_ROWS = {"spark.sql.execution.arrow.maxBytesPerBatch": 2**31 - 1}
+THROUGH_ARROW = {
+    "spark.sql.execution.arrow.pyspark.enabled": "true",
+    "spark.sql.execution.arrow.localRelationThreshold": "1m",  # such rows are part of the plan, and slow it down
+}
 MANY_ROWS = 500_000
 ITEMS_PER_TASK = 250
 REFUSAL = pa.schema([("message", pa.string())])
@@ -165,7 +169,7 @@ def _nullable(frame: DataFrame) -> types.StructType:
 
 
 def to_spark(spark: SparkSession, table: pa.Table) -> DataFrame:
-    with session_options(spark, {"spark.sql.execution.arrow.pyspark.enabled": "true"}):
+    with session_options(spark, THROUGH_ARROW):
         rows = table.to_pandas(integer_object_nulls=True) if len(table) else []
         return spark.createDataFrame(rows, spark_schema(table.schema))
 
