@@ -11,6 +11,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from phenospark.arrays import distinct, strings, sum_by
+from phenospark.errors import InputError
 from phenospark.mentions import clean, notes
 from phenospark.mentions.clean import Cleaner
 from phenospark.mentions.codes import Codes, named_once
@@ -136,6 +137,9 @@ def _read(
         if "missed" not in values:
             for kind, gathered in vars(cleaner.findings).items():
                 gathered.update(values.get(kind, ()))
+            if cleaner.findings.refusals:  # only now, as a second reading may have settled them
+                outputs.release()
+                raise InputError(min(cleaner.findings.refusals))
             return outputs
         outputs.release()
         known = known.union(values["missed"])
