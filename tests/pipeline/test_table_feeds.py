@@ -23,22 +23,25 @@ def test_only_new_files_and_changed_days_are_read(spark, tmp_path):
     add("by_files", 1, ("a", "A"), ("b", "B"))
     add("loads", 1, ("c", "A"), ("d", "B"), ("d", "B"))
     add("loads", 2, ("e", "A"), ("f", "B"))
+    add("more", 2, ("g", "A"))
     spark.sql("create view by_days as select * from loads")
     settings = config(tmp_path / "c.yaml", input={"sources": {"days": {"increasing_column": "Loaded"}}})
     job = ["nightly", "--mentions", "table:by_files", "--mentions", "days=table:by_days", "--config", settings]
+    job += ["--mentions", "days=table:more"]
     job += ["--seed", "A", "--method", "any_mention", "--store", store := tmp_path / "s", "--as-of"]
     ok(*job, "2025-01-02")
-    assert rows_read(store) == 7 and "already published" in ok(*job, "2025-01-02")
+    assert rows_read(store) == 8 and "already published" in ok(*job, "2025-01-02")
 
     add("by_files", 3, ("b", "A"))
     add("loads", 3, ("d", "B"), ("d", "B"))  # the rest of a note, which is no copy of its first part
     spark.sql("create or replace view by_days as select * from loads where patient_id != 'e'")  # a deleted row
+    add("more", 1, ("h", "A"), ("h", "B"), ("h", "B"))  # late, and as many rows as the other table has for that day
     ok(*job, "2025-01-03", "--accept")
-    assert rows_read(store) == 1 + 2 + 1
-    assert keyed(exported(store, "labels"), "label") == {(one, "A"): one in "abc" for one in "abcdf"}
+    assert rows_read(store) == 1 + 2 + 1 + 2 * 3  # the day that looks alike is read from both tables
+    assert keyed(exported(store, "labels"), "label") == {(one, "A"): one in "abcgh" for one in "abcdfgh"}
     assert keyed(exported(store, "scores"), "mentions", ["patient_id"])["d",] == 4
     assert [(row["source"], row["total"]) for row in exported(store, "feed_history")[-2:]] == [
-        ("days", 6),
+        ("days", 10),
         ("source 1", 3),
     ]
 

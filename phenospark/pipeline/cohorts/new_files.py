@@ -116,7 +116,8 @@ def _notes_corrected(run: Run, notes: DataFrame, last: Stored | None) -> bool:
 def _tonights_files(run: Run, inputs: Inputs, last: Stored | None) -> DataFrame:
     """Each `path`, with its row of the last night's `files` if it is unchanged."""
     known = last.frame(FILES) if last else to_spark(run.spark, FILES.empty())
-    files = inputs.identities(run.id).join(known.drop("place"), ["identity", "source"], "left")
+    # Parts of two tables can have one identity, where they are of the same day and have as many rows.
+    files = inputs.identities(run.id).join(known, ["identity", "source", "place"], "left")
     return files.localCheckpoint(eager=False)
 
 
