@@ -37,7 +37,7 @@ def test_only_new_files_and_changed_days_are_read(spark, tmp_path):
     spark.sql("create or replace view by_days as select * from loads where patient_id != 'e'")  # a deleted row
     add("more", 1, ("h", "A"), ("h", "B"), ("h", "B"))  # late, and as many rows as the other table has for that day
     ok(*job, "2025-01-03", "--accept")
-    assert rows_read(store) == 1 + 2 + 1 + 2 * 3  # the day that looks alike is read from both tables
+    assert rows_read(store) == 1 + 2 + 2 * (1 + 3)  # two of the days look alike in both tables, and are read from both
     assert keyed(exported(store, "labels"), "label") == {(one, "A"): one in "abcgh" for one in "abcdfgh"}
     assert keyed(exported(store, "scores"), "mentions", ["patient_id"])["d",] == 4
     assert [(row["source"], row["total"]) for row in exported(store, "feed_history")[-2:]] == [
