@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import optimize, sparse
+import scipy
+from scipy import sparse
 from scipy.special import expit, logit
 
 from phenospark.config import CalibratedSettings
-from phenospark.phenotyping.naming import VAGUE_SPREAD, Knowledge, Naming, Overlap, chance_named, naming
-from phenospark.phenotyping.signs import SIGNIFICANT, Patients
+from phenospark.phenotyping.calibration.naming import VAGUE_SPREAD, Knowledge, Naming, Overlap, chance_named, naming
+from phenospark.phenotyping.calibration.signs import SIGNIFICANT, Patients
 
 NAMED_FLOOR = 0.75  # assumed: the probability of a named patient with nothing else, unless false names are counted
 BACKED_SPREAD = 0.4  # the prior standard deviation of a treatment's or a sign's weight
@@ -149,8 +150,10 @@ def _maximise(
         return pull @ pull / 2 - np.log(np.abs(~named - drawn)).sum(), gradient * scale
 
     start = np.r_[means[:-1], logit(np.clip((patients.named_share - found.false_rate) / span, 1e-6, 0.9)) - 1]
-    bounds = optimize.Bounds(np.r_[np.zeros(len(means) - 2), -np.inf, -np.inf], np.inf)
-    best = optimize.minimize(loss, start / scale, jac=True, method="L-BFGS-B", bounds=bounds, options={"gtol": 0.05})
+    bounds = scipy.optimize.Bounds(np.r_[np.zeros(len(means) - 2), -np.inf, -np.inf], np.inf)
+    best = scipy.optimize.minimize(
+        loss, start / scale, jac=True, method="L-BFGS-B", bounds=bounds, options={"gtol": 0.05}
+    )
     *weights, slope, bias = best.x * scale
     return np.array(weights), slope, bias
 
