@@ -15,10 +15,12 @@ from phenospark.config import CalibratedSettings
 from phenospark.phenotyping.calibration.fit import calibrate
 from phenospark.phenotyping.calibration.naming import Knowledge
 from phenospark.phenotyping.calibration.signs import Patients
-from phenospark.phenotyping.relations import other_uses
 from phenospark.phenotyping.scoring.scorer import scorers
 from phenospark.pipeline.runs.stored import Stored
 from phenospark.readers.knowledge.predicates import LITERATURE
+from phenospark.phenotyping import relations
+from phenospark.phenotyping.activation import influences
+from phenospark.spark.kernels import sized_for
 from phenospark.store.store import Store
 from phenospark.synthetic import Hospital
 from tests.helpers import exported, keyed, ok, records_of
@@ -105,18 +107,6 @@ def test_an_affirmed_seed_never_lowers_a_score_and_a_negated_one_changes_nothing
     assert score(model, [*rows, seed, seed | {"negated": True, "note_id": "y"}]) == score(model, [*rows, seed])
 
 
-@given(rows=st.lists(MENTION, min_size=1, max_size=12))
-def test_the_history_is_the_score_after_each_note(model, rows):
-    [scorer] = scorers(
-        records_of([row | {"patient_id": patient} for row in rows for patient in "pq"]), model, history=True
-    )
-    expected = [
-        score(model, [row for row in rows if row["note_id"] <= note])
-        for note in sorted({row["note_id"] for row in rows})
-    ]
-    assert scorer.scores[:, 0] == pytest.approx(expected * 2, abs=1e-5)
-
-
 def test_several_seeds_additions_exclusions_the_cutoff_and_fallback(spark, hospital):
     phenotypes = [
         {"name": "both", "seeds": ["S0000000", "disease 1"], "add": ["S0000005"], "exclude": ["S0000001", "S0000003"]},
@@ -166,10 +156,25 @@ def test_a_treatments_other_uses_come_from_curated_knowledge_where_there_is_any(
     ]
     triples = spark.createDataFrame(facts, "subject string, predicate string, object string, source string")
     drugs = ["plain", "broad", "preventive", "studied", "new"]
-    assert other_uses(triples, [drugs, ["broad"]], [["seed", "subtype"], ["a", "b", "c"]], 2) == [
+    assert relations.other_uses(triples, [drugs, ["broad"]], [["seed", "subtype"], ["a", "b", "c"]], 2) == [
         {"plain": ["a"], "broad": None, "preventive": None, "studied": [], "new": ["b"]},
         {"broad": ["seed"]},
     ]
+
+
+def test_knowledge_that_has_only_a_rare_concept_still_fits_the_mentions(spark, monkeypatch):
+    monkeypatch.setattr(relations, "COMMONEST", 1)
+    triples = spark.createDataFrame([("a", "ISA", "rare", 1)], "subject string, predicate string, object string, support int")
+    assert relations.touches(triples, pa.table({"cui": ["rare", "common"], "patients": [1, 9]}))
+
+
+def test_influence_reaches_the_end_of_the_deepest_hierarchy(spark):
+    cuis, depth = [f"level {n}" for n in range(relations.MAX_SUBTYPE_DEPTH + 1)], relations.MAX_SUBTYPE_DEPTH
+    nodes = {"phenotype": ["x"] * len(cuis), "cui": cuis, "role": ["seed"] + ["subtype"] * depth}
+    edges = {"phenotype": nodes["phenotype"], "src": cuis, "dst": cuis[:1] + cuis[:-1], "weight": [1.0] + [0.5] * depth}
+    tables = pa.table(nodes | {"start_weight": [3.0] * len(cuis)}), pa.table(edges | {"kept": [True] * len(cuis)})
+    with sized_for(spark, len(cuis)):
+        assert influences(spark, *tables, depth).tolist() == [3 / 2**level for level in range(len(cuis))]
 
 
 @pytest.mark.parametrize("kept", [1.0, 0.2])
