@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from phenospark.arrays import grouped, strings
 from phenospark.config import Settings
 from phenospark.errors import InputError
+from phenospark.mentions.records import Records
 from phenospark.phenotyping.cohorts.rows import cohort_rows, excluded_rows, label_rows
 from phenospark.phenotyping.model import Model
 from phenospark.phenotyping.scoring.evidence import evidence_of
@@ -19,68 +20,75 @@ from phenospark.pipeline.runs.opt_outs import opt_out_for
 from phenospark.pipeline.runs.stored import Stored
 from phenospark.pipeline.summary import aligned
 from phenospark.readers.cells.ids import ids
-from phenospark.report.patient import DOUBT_WORDS, patient_page
+from phenospark.report.patient import DOUBT_WORDS, own_probability, patient_page
 from phenospark.store.files import write_file
 from phenospark.store.store import open_store
 from phenospark.tables.inputs import CONCEPTS
 
-MAX_WITHOUT_EVIDENCE = 20
+MAX_WITHOUT_EVIDENCE = 20  # phenotypes: of more, only those with some evidence are shown
 BASES = {"inferred": " by inference", "possible": ", but possibly a case", "reviewed": " by chart review"}
+LEFT_OUT = DOUBT_WORDS | {"unsupported": "with too little to support it"}
+Row = dict[str, Any]
 
 
 def explain(settings: Settings, patient: str, phenotypes: Sequence[str] = (), to: str | None = None) -> list[str]:
     stored = Stored.current(open_store(settings.store, settings.group), "cohorts")
-    model, record = stored.model_of(phenotypes), stored.records_of(wanted := ids(strings([patient])))
+    model = stored.model_of(phenotypes)
+    wanted = ids(strings([patient]))
+    record = stored.records_of(wanted)
     if not len(record.notes) or opt_out_for(stored.store, settings).covers(wanted)[0]:
         raise InputError("the store has no such patient. Ids are text, so leading zeros count")
-    [scores] = score_rows(record, model)
-    parts = dict(grouped(pa.concat_tables(evidence_of(record, model)), "phenotype"))
-    reasons = {row["phenotype"]: row["reason"] for row in excluded_rows(scores, model).to_pylist()}
-    qualified = {row["phenotype"]: row["first_qualified"] for row in cohort_rows(scores, model).to_pylist()}
-    cutoffs = dict(zip(model.names.to_pylist(), model.column("cutoff"), strict=True))
-    [scorer] = scorers(record, model)
-    dated = dated_sources(scorer)
-    explained = [
-        row
-        | {
-            "cutoff": cutoffs[row["phenotype"]],
-            "parts": [part | {"sources": dated.get(part["cui"], [])} for part in parts[row["phenotype"]].to_pylist()],
-            "excluded": reasons.get(row["phenotype"]),
-            "first_qualified": qualified.get(row["phenotype"]),
-        }
-        for row in (
-            pa.concat_tables(label_rows(scores, model))
-            .sort_by([("label", "descending"), ("score", "descending")])
-            .to_pylist()
-        )
-        if len(cutoffs) <= MAX_WITHOUT_EVIDENCE or len(parts[row["phenotype"]]) > 1 or row["phenotype"] in reasons
-    ]
+    labels = explained_labels(record, model)
     lines = []
-    for one in explained:
-        chance = "" if one["probability"] is None else f", probability {one['probability']:.2f}"
-        doubt = DOUBT_WORDS.get(one["excluded"], one["excluded"])
-        why = f" (the disease is mentioned, but {doubt})" if doubt not in (None, "reviewed") else ""
-        why += "; later notes speak against its review, so read the chart again" if one["review_again"] else ""
-        basis = BASES.get(one["basis"], "")
-        headline = (
-            f"{one['phenotype']}: {'in' if one['label'] else 'not in'} the cohort{basis}{why};"
-            f" score {one['score']:.3f}, cutoff {one['cutoff']:.3f}{chance}"
-        )
-        table = aligned(["adds", "concept", "name", "from", "notes"], list(map(_row, one["parts"])), most=None)
-        lines += [headline, table, *_weights_by_kind(model, one["phenotype"]), ""]
+    for label in labels:
+        parts = aligned(["adds", "concept", "name", "from", "notes"], list(map(_cells, label["parts"])), most=None)
+        lines += [_headline(label), parts, *_weights_by_kind(model, label["phenotype"]), ""]
     if to:
-        page = patient_page(patient, explained, record.to_mentions(stored.table(CONCEPTS)), model.nodes)
+        page = patient_page(patient, labels, record.to_mentions(stored.table(CONCEPTS)), model.nodes)
         write_file(to, page.encode(), stored.store.files.group)
         lines.append(f"page: {to} (it names the patient: do not pass it around)")
     return lines or ["no phenotype has any evidence for this patient"]
 
 
-def _row(part: dict[str, Any]) -> list[str]:
+def explained_labels(record: Records, model: Model) -> list[Row]:
+    """The patient's rows of `labels`, the likeliest first, each with what `patient_page` needs to say why."""
+    [scores] = score_rows(record, model)
+    [scorer] = scorers(record, model)
+    sources = dated_sources(scorer)
+    evidence = dict(grouped(pa.concat_tables(evidence_of(record, model)), "phenotype"))
+    excluded = {row["phenotype"]: row["reason"] for row in excluded_rows(scores, model).to_pylist()}
+    qualified = {row["phenotype"]: row["first_qualified"] for row in cohort_rows(scores, model).to_pylist()}
+    cutoffs = dict(zip(model.names.to_pylist(), model.column("cutoff"), strict=True))
+    labels = pa.concat_tables(label_rows(scores, model)).sort_by([("label", "descending"), ("score", "descending")])
+    explained = []
+    for row in labels.to_pylist():
+        name = row["phenotype"]
+        has_evidence = len(evidence[name]) > 1 or name in excluded or row["basis"] == "reviewed"
+        if has_evidence or len(labels) <= MAX_WITHOUT_EVIDENCE:
+            row["parts"] = [part | {"sources": sources.get(part["cui"], [])} for part in evidence[name].to_pylist()]
+            row |= {"cutoff": cutoffs[name], "excluded": excluded.get(name), "first_qualified": qualified.get(name)}
+            explained.append(row)
+    return explained
+
+
+def _headline(label: Row) -> str:
+    words = f"{label['phenotype']}: {'in' if label['label'] else 'not in'} the cohort{BASES.get(label['basis'], '')}"
+    if label["excluded"] in LEFT_OUT:
+        words += f" (the disease is mentioned, but {LEFT_OUT[label['excluded']]})"
+    if label["review_again"]:
+        words += "; later notes speak against its review, so read the chart again"
+    words += f"; score {label['score']:.3f}, cutoff {label['cutoff']:.3f}"
+    chance = own_probability(label)
+    return words if chance is None else f"{words}, probability {chance:.2f}"
+
+
+def _cells(part: Row) -> list[str]:
     notes = " ".join((part["note_ids"] or [])[:5])
     return [f"{part['contribution']:+.3f}", part["cui"] or "", part["name"], ", ".join(part["sources"]), notes]
 
 
 def _weights_by_kind(model: Model, phenotype: str) -> list[str]:
+    """A line on what the name adds, if the model weighs notes and codes apart."""
     seed = model.nodes.filter((pc.field("phenotype") == phenotype) & (pc.field("role") == "seed")).to_pylist()[0]
     if seed["noted_weight"] is None:
         return []

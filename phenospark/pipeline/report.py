@@ -1,7 +1,7 @@
 """`report`: one HTML file, from the stored aggregates of the current run. They are masked here, before it sees them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,7 @@ from phenospark.errors import InputError
 from phenospark.phenotyping.cohorts.studies import attrition
 from phenospark.phenotyping.methods import METHODS
 from phenospark.pipeline.cohorts.ledger import stored_ledger
+from phenospark.pipeline.lookups import rows_of_pairs
 from phenospark.pipeline.runs.stored import Stored
 from phenospark.readers.knowledge.predicates import SYMMETRIC
 from phenospark.report.masked import Vocabulary, by_phenotype
@@ -21,14 +22,13 @@ from phenospark.report.masked.accuracy import masked_accuracy, masked_sheet
 from phenospark.report.masked.cohorts import Scale, masked_cohort
 from phenospark.report.masked.graphs import ROLE_PREDICATES, Triple, ends_of, masked_graph
 from phenospark.report.masked.links import Links, masked_links
-from phenospark.report.masked.records import masked_checks, masked_round, masked_sizes, masked_steps
+from phenospark.report.masked.records import Check, masked_checks, masked_round, masked_sizes, masked_steps
 from phenospark.report.page import Cohorts, CohortView, Report, report_page
 from phenospark.review.agreement import rounds
 from phenospark.review.ledger import Ledger
-from phenospark.spark.kernels import Tables
 from phenospark.store.files import write_file
 from phenospark.store.store import Store, open_store
-from phenospark.tables import Table, schema_of
+from phenospark.tables import Table
 from phenospark.tables.associations import ASSOCIATIONS
 from phenospark.tables.cohorts import TALLIES
 from phenospark.tables.counts import profile_counts, tally_counts
@@ -37,7 +37,6 @@ from phenospark.tables.nights import CHECKS, HISTORY
 from phenospark.tables.reviews import CURVES, METRICS
 
 MAX_PAIRS = 20_000
-TRIPLES = schema_of("subject string, predicate string, object string")
 CONSEQUENCES = {
     "negation": "a denial counts as a mention",
     "family history": "a relative's illness can count as the patient's",
@@ -60,24 +59,30 @@ def report(settings: Settings, to: str, run: str | None = None, cautions: Sequen
 
 
 def held_cautions(store: Store, run: str) -> list[str]:
-    """A caution, if a check is holding this run back, or the latest night."""
-    published, latest = store.published(), max(store.runs())
+    """A caution if this run is not published, or if it is current and a check has held back a night since its own."""
+    published = store.published()
     if run not in published:
         return ["This run has not been published: it is a trial, or a check is holding it back."]
-    is_waiting = run == published[-1] and latest not in published and store.finished(latest)
-    if is_waiting and store.manifest(latest).failed_checks:
+    cohorts = store.manifest(run).sections.get("cohorts")
+    if run != published[-1] or not cohorts:
+        return []
+    # Runs of other jobs, such as a review, can follow a held night without bringing the records up to date.
+    labelled = cohorts.facts.get("origin", cohorts.run)
+    later = [one for one in store.runs() if one > labelled and one not in published and store.finished(one)]
+    if any(store.manifest(one).failed_checks for one in later):
         return ["A later night failed a check and was not published, so these cohorts may be out of date."]
     return []
 
 
 def masked_report(run: str, sections: Sections, ledger: Ledger, cautions: list[str]) -> Report:
-    unassessed = [
-        f"The input for the {name} never assessed {missing}, so {CONSEQUENCES[missing]}."
-        for name in ("cohorts", "associations")
-        for missing in (sections[name].section.facts["never_assessed"] if name in sections else [])
-    ]
+    """All that the page shows. `sections` are those of the run's manifest."""
+    cautions = list(cautions)
+    for name in ("cohorts", "associations"):
+        for missing in sections[name].section.facts["never_assessed"] if name in sections else []:
+            cautions.append(f"The input for the {name} never assessed {missing}, so {CONSEQUENCES[missing]}.")
     cohorts = _cohorts(sections, ledger) if "cohorts" in sections else None
-    return Report(run, cohorts, _links(sections) if "associations" in sections else None, cautions + unassessed)
+    links = _links(sections) if "associations" in sections else None
+    return Report(run, cohorts, links, cautions)
 
 
 def _table(sections: Sections, section: str, table: Table) -> pa.Table:
@@ -86,50 +91,56 @@ def _table(sections: Sections, section: str, table: Table) -> pa.Table:
 
 def _cohorts(sections: Sections, ledger: Ledger) -> Cohorts:
     stored = sections["cohorts"]
-    model, tallies, vocabulary = stored.model, stored.table(TALLIES), Vocabulary(stored.table(CONCEPTS))
-    counts, stated, ledger = tally_counts(tallies), _stated(stored), ledger.about(model.seeds)
+    model = stored.model
     method = METHODS[model.method]
     scale = Scale(method.bin_width, method.probabilities)
-    nodes = by_phenotype(_weighed(model.nodes))
-    edges = by_phenotype(model.edges.select(["phenotype", "src", "dst", "relation", "cosine", "kept"]))
-    history = by_phenotype(stored.table(HISTORY).select(["phenotype", "day", "cohort", "restarts"]))
-    metrics, curves = (by_phenotype(_table(sections, "cohort_metrics", table)) for table in (METRICS, CURVES))
-    sheets = by_phenotype(_table(sections, "review_metrics", METRICS))
-    behind = set(ledger.ahead_of(model.verdicts, model.names.to_pylist()))
-    checks, own_checks = masked_checks(stored.table_or_empty(CHECKS).to_pylist()), defaultdict(list)
-    for check in checks:
-        own_checks[check.phenotype].append(check)
-    reviews = defaultdict(list)
-    for row in rounds(ledger):
-        reviews[row["phenotype"]].append(masked_round(row))
-    views = [
-        CohortView(
-            masked_cohort(fit, counts, vocabulary, scale),
-            masked_graph(nodes[name], edges[name], vocabulary, stated),
-            masked_accuracy(metrics[name], curves[name]),
-            masked_sheet(sheets[name]),
-            reviews[name],
-            name in behind,
-            own_checks[name],
-            masked_sizes(history[name]),
-        )
-        for name, fit in zip(model.names.to_pylist(), model.phenotypes.to_pylist(), strict=True)
-    ]
-    studies = {name: masked_steps(steps) for name, steps in by_phenotype(attrition(model, tallies)).items()}
+    checks = masked_checks(stored.table_or_empty(CHECKS).to_pylist())
+    steps = by_phenotype(attrition(model, stored.table(TALLIES)))
     return Cohorts(
-        views,
-        model.method,
-        scale.has_probabilities,
-        method.counts_every_mention,
-        stored.section.facts.get("as_of"),
-        _unassessed(stored),
-        checks,
-        studies,
+        views=list(_views(sections, ledger.about(model.seeds), scale, checks)),
+        method=model.method,
+        has_probabilities=scale.has_probabilities,
+        counts_every_mention=method.counts_every_mention,
+        as_of=stored.section.facts.get("as_of"),
+        unassessed=_unassessed(stored),
+        checks=checks,
+        studies={name: masked_steps(own) for name, own in steps.items()},
     )
 
 
+def _views(sections: Sections, ledger: Ledger, scale: Scale, checks: list[Check]) -> Iterator[CohortView]:
+    stored = sections["cohorts"]
+    model = stored.model
+    counts = tally_counts(stored.table(TALLIES))
+    vocabulary = Vocabulary(stored.table(CONCEPTS))
+    stated = _stated(stored)
+    behind = set(ledger.ahead_of(model.verdicts, model.names.to_pylist()))
+    nodes = by_phenotype(_weighed(model.nodes))
+    edges = by_phenotype(model.edges.select(["phenotype", "src", "dst", "relation", "cosine", "kept"]))
+    history = by_phenotype(stored.table(HISTORY).select(["phenotype", "day", "cohort", "restarts"]))
+    metrics = by_phenotype(_table(sections, "cohort_metrics", METRICS))
+    curves = by_phenotype(_table(sections, "cohort_metrics", CURVES))
+    sheets = by_phenotype(_table(sections, "review_metrics", METRICS))
+    reviews = by_phenotype(pa.Table.from_pylist(rounds(ledger)))
+    own_checks = defaultdict(list)
+    for check in checks:
+        own_checks[check.phenotype].append(check)
+    for fit in model.phenotypes.to_pylist():
+        name = fit["phenotype"]
+        yield CohortView(
+            cohort=masked_cohort(fit, counts, vocabulary, scale),
+            graph=masked_graph(nodes[name], edges[name], vocabulary, stated),
+            accuracy=masked_accuracy(metrics[name], curves[name]),
+            sheet=masked_sheet(sheets[name]),
+            rounds=[masked_round(row) for row in reviews[name]],
+            is_behind=name in behind,
+            checks=own_checks[name],
+            sizes=masked_sizes(history[name]),
+        )
+
+
 def _weighed(nodes: pa.Table) -> pa.Table:
-    """Where there are notes and codes, a concept's influence is given for the kind in which it weighs more."""
+    """The nodes with their influence: where there are notes and codes, in the kind in which each weighs more."""
     further = pc.max_element_wise(nodes["noted_weight"], nodes["coded_weight"]).fill_null(0)
     return nodes.select(["phenotype", "cui", "name", "role"]).append_column(
         "influence", pc.add(nodes["influence"], further)
@@ -137,6 +148,7 @@ def _weighed(nodes: pa.Table) -> pa.Table:
 
 
 def _unassessed(stored: Stored) -> list[str]:
+    """The reasons for leaving a patient out that the input never marks."""
     profile = profile_counts(stored.table(PROFILE))
     return [
         reason
@@ -155,14 +167,8 @@ def _stated(stored: Stored) -> set[Triple]:
     pairs = {ends_of(edge["src"], edge["dst"]) for edge in edges.to_pylist()}
     if not (pairs and stored.has(KNOWLEDGE)):
         return set()
-    wanted = strings(["|".join(ends) for pair in pairs for ends in (pair, pair[::-1])])
-
-    def kernel(tables: Tables) -> Tables:
-        for rows in tables:
-            is_wanted = pc.is_in(pc.binary_join_element_wise(rows["subject"], rows["object"], "|"), wanted)
-            yield rows.filter(is_wanted).select(TRIPLES.names)
-
-    return set(zip(*stored.collected(KNOWLEDGE, kernel, TRIPLES).to_pydict().values(), strict=True))
+    found = rows_of_pairs(stored, KNOWLEDGE, ("subject", "object"), pairs)
+    return {(row["subject"], row["predicate"], row["object"]) for row in found.to_pylist()}
 
 
 def _links(sections: Sections) -> Links:

@@ -27,7 +27,7 @@ def text(x: float, y: float, content: str, anchor: str = "middle", style: str = 
 
 
 def path(style: str, *steps: str | float) -> Markup:
-    """From SVG's commands and their coordinates."""
+    """A line, from SVG's commands and their coordinates."""
     drawn = " ".join(step if isinstance(step, str) else f"{step:.0f}" for step in steps)
     return Markup(f'<path d="{escape(drawn)}" class="{escape(style)}"/>')
 
@@ -38,7 +38,7 @@ def box(x: float, y: float, width: float, height: float, style: str, title: str)
 
 
 def fitted(content: str, width: float) -> str:
-    """Cut to fit at 12 px, by a generous estimate of each letter's width."""
+    """The text, cut to fit at 12 px, by a generous estimate of each letter's width."""
     used = 0.0
     for index, letter in enumerate(content):
         used += _letter_width(letter)
@@ -72,9 +72,12 @@ def _chart(x_title: str, x_ticks: Ticks, y_title: str, y_ticks: Ticks, parts: Se
 
 
 def _steps(points: Sequence[Point], style: str) -> Markup:
-    """Each point's height holds from the point before it, as it does in average precision."""
-    levels = [(height, list(own)[-1][0]) for height, own in groupby(points, lambda point: round(_y(point[1])))]
-    return path(style, "M", _x(0), levels[0][0], *(step for height, x in levels for step in ("V", height, "H", _x(x))))
+    """A staircase. Each point's height holds from the point before it, as it does in average precision."""
+    steps: list[str | float] = ["M", _x(0), _y(points[0][1])]
+    for height, level in groupby(points, lambda point: round(_y(point[1]))):
+        last_x, _ = list(level)[-1]
+        steps += ["V", height, "H", _x(last_x)]
+    return path(style, *steps)
 
 
 def _dots(points: Sequence[Point], style: str) -> Markup:

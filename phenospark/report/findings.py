@@ -1,4 +1,4 @@
-"""The default method's findings in words, for the summary and the page."""
+"""What was found of a phenotype, in words, for the summary and the page. A `fit` is its row of `phenotypes`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -24,7 +24,9 @@ def finding(fit: dict[str, Any], nodes: list[dict[str, Any]], counts: Tallies) -
     name, names = fit["phenotype"], {node["cui"]: node["name"] or node["cui"] for node in nodes}
 
     def resting(measure: str) -> str:
-        if not (concepts := counts[name, measure]):
+        """The concept on which most of these patients depend."""
+        concepts = counts[name, measure]
+        if not concepts:
             return ""
         cui = max(concepts, key=lambda cui: (concepts[cui], cui))
         return f", {concepts[cui]:,.0f} of them only because of {names.get(cui, 'record length')}"
@@ -55,6 +57,7 @@ def interval_words(fit: dict[str, Any], name: str, shown: Callable[[float], str]
 
 
 def review_words(fit: dict[str, Any], counts: Tallies) -> str | None:
+    """What chart review has done to the cohort; None if there was none."""
     if not (fit["charts"] or total(counts, fit["phenotype"], "review_again")):
         return None
     parts = [f"patients labelled by chart review: {total(counts, fit['phenotype'], 'reviewed'):,}"]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 SMALL = 10
 FEWEST = 50  # patients behind a percentage
 STEPS = (1, 2, 5, 10, 20)  # to which a percentage may be rounded
-Z = 1.96
+Z = 1.96  # for 95% intervals
 
 
 class Count(NamedTuple):
@@ -23,36 +23,48 @@ class Count(NamedTuple):
 
     @classmethod
     def of(cls, exact: float) -> "Count":
-        if (count := round(exact)) <= SMALL:
-            return cls(1, SMALL) if count else cls(0, 0)
+        count = round(exact)
+        if count == 0:
+            return cls(0, 0)
+        if count <= SMALL:
+            return cls(1, SMALL)
         nearest = (count + 5) // 10 * 10
         return cls(max(nearest - 5, SMALL + 1), nearest + 4)
 
     @property
     def value(self) -> int:
-        """The middle, to reckon with."""
+        """The middle of the range, from which shares and ratios are worked out."""
         return (self.low + self.high + 1) // 2
 
     @property
     def is_many(self) -> bool:
         return self.low > SMALL
 
+    @property
+    def is_rounded(self) -> bool:
+        """Whether it is shown as its nearest ten, and not as a range."""
+        return self.low > SMALL + 1
+
     def __bool__(self) -> bool:
         return self.high > 0
 
     def __str__(self) -> str:
-        return {1: f"≤{SMALL}", SMALL + 1: f"{self.low}–{self.high}"}.get(self.low, f"{self.value:,}")
+        if self.is_rounded or not self:
+            return f"{self.value:,}"
+        return f"{self.low}–{self.high}" if self.is_many else f"≤{SMALL}"
 
 
 def parts(exact: Mapping[str, float], whole: Count) -> dict[str, Count] | None:
-    """None if they so nearly fill the whole that the small ones have little room to vary."""
+    """The parts of a whole, masked. None if they so nearly fill it that a small one could be narrowed down."""
     masked = {name: Count.of(count) for name, count in exact.items()}
     has_small = any(count and not count.is_many for count in masked.values())
-    return None if has_small and whole.high - sum(count.low for count in masked.values()) < SMALL - 1 else masked
+    room = whole.high - sum(count.low for count in masked.values())
+    return None if has_small and room < SMALL - 1 else masked
 
 
-def share(part: Count, whole: Count) -> str:
-    return f"{part.value / whole.value:.1%}" if part.is_many and whole.low >= FEWEST else "–"
+def share(part: Count, whole: Count) -> str | None:
+    """A percentage in words. None if the counts are too small for one."""
+    return f"{part.value / whole.value:.1%}" if part.is_many and whole.low >= FEWEST else None
 
 
 @dataclass(frozen=True)
@@ -67,18 +79,30 @@ class Rate:
         return self.words if self.low is None else f"{self.words} ({self.low}% to {self.high}%)"
 
 
+class Rates(NamedTuple):
+    """How good a cohort is. None stands for a rate that is unknown or withheld."""
+
+    ppv: Rate | None = None
+    sensitivity: Rate | None = None
+
+
 def step_for(among: Count) -> int | None:
     """The fewest percentage points that cover ten of these patients."""
     return next((step for step in STEPS if step * among.value >= 100 * SMALL), None)
 
 
 def estimate(among: Count, value: float | None, low: float | None = None, high: float | None = None) -> Rate | None:
-    """For a rate that is no ratio of stored counts. It is rounded until it says no more than a rounded count does."""
-    if not (step := step_for(among)) or value is None or not 0 <= value <= 1:
+    """A model's estimate of a rate among these patients, rounded until it says no more than a rounded count does."""
+    step = step_for(among)
+    if not step or value is None or not 0 <= value <= 1:
         return None
     percent = 100 * value
-    words = f"{round(percent / step) * step}%"
-    words = f"under {step}%" if percent < step else f"over {100 - step}%" if percent > 100 - step else words
+    if percent < step:
+        words = f"under {step}%"
+    elif percent > 100 - step:
+        words = f"over {100 - step}%"
+    else:
+        words = f"{round(percent / step) * step}%"
     if low is None or high is None:
         return Rate(words)
     lowest, highest = math.floor(100 * low / step) * step, math.ceil(100 * high / step) * step
@@ -86,7 +110,7 @@ def estimate(among: Count, value: float | None, low: float | None = None, high: 
 
 
 def ratio(part: Count, whole: Count) -> Rate | None:
-    """With Wilson's interval, widened by what the rounding hides."""
+    """The rate of one count in another, with Wilson's interval, widened by what the rounding hides."""
     if not part.is_many:
         return Rate("0%") if whole.is_many and not part else None
     least, most = part.low / whole.high, min(part.high / whole.low, 1)

@@ -14,11 +14,23 @@ from phenospark.report.masked.cohorts import Cohort
 from phenospark.report.masked.graphs import Graph
 from phenospark.report.masked.links import Links
 from phenospark.report.masked.records import Check, Round, Size, Step
-from phenospark.report.masking import Rate, share
+from phenospark.report.masking import SMALL, Rate, share
+
+METHOD_WORDS = {
+    "calibrated": "the name and other evidence",
+    "paper": "spreading activation",
+    "any_mention": "any mention of the name",
+    "seed_or_subtype": "the name, affirmed",
+    "rule_of_two": "the name, affirmed in two notes",
+    "phenorm": "PheNorm",
+    "map": "MAP",
+}
 
 
 @dataclass(frozen=True)
 class CohortView:
+    """All that the page shows when one cohort is chosen."""
+
     cohort: Cohort
     graph: Graph
     accuracy: list[Accuracy]
@@ -29,20 +41,27 @@ class CohortView:
     sizes: list[Size]
 
     @property
+    def gold(self) -> Accuracy | None:
+        """The accuracy of the cohort's own method."""
+        return self.accuracy[0] if self.accuracy else None
+
+    @property
     def change(self) -> int | None:
+        """Of its size, since the last run."""
         return self.sizes[-1].cohort.value - self.sizes[-2].cohort.value if self.sizes[1:] else None
 
     @property
     def change_words(self) -> str:
         if self.change is None:
             return "–"
-        return f"{round(self.change, -1):+,}" if abs(self.change) > 10 else "about the same"
+        return f"{round(self.change, -1):+,}" if abs(self.change) > SMALL else "about the same"
 
-    def row(self) -> Row:
-        """In the list of cohorts. A cell is its text, or that and a number to sort by."""
+    @property
+    def list_item(self) -> Row:
+        """Its row in the list of cohorts. A cell is its text, or that and a number to sort by."""
         one = self.cohort
         counts = [["–", -1] if n is None else [str(n), n.value] for n in (one.size, one.unnamed, one.possible)]
-        rates = [[rate.words, rate.low or 0] if rate else ["–", -1] for rate in one.reviewed.values()]
+        rates = [[rate.words, rate.low or 0] if rate else ["–", -1] for rate in one.reviewed]
         cells = [one.name, *counts, *rates, [self.change_words, self.change or 0]]
         return {"id": one.name, "cells": cells, "words": " ".join([one.name, *self.graph.seeds])}
 
@@ -76,11 +95,12 @@ def templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
-        extensions=["jinja2.ext.do"],
     )
     found.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     found.globals |= {"charts": charts, "graph_picture": graph_picture, "share": share, "weight_words": weight_words}
     found.filters["quoted"] = shlex.quote
+    found.filters["in_words"] = lambda method: METHOD_WORDS.get(method, method)
+    found.filters["hundredths"] = lambda value: None if value is None else f"{value:.2f}"
     return found
 
 

@@ -1,5 +1,6 @@
 """The review sheet. In a workbook every cell is text, so that no id loses a zero and nothing runs as a formula."""
 
+import codecs
 import io
 import re
 
@@ -10,14 +11,19 @@ from phenospark.store.exports import defused
 
 
 def sheet(header: list[str], rows: list[list[str]], workbook: bool) -> bytes:
-    content = io.BytesIO()
-    if not workbook:
-        content.write("\ufeff".encode())  # or Excel takes it for its legacy encoding
-        pyarrow.csv.write_csv(
-            pa.table([defused(pa.array(column)) for column in zip(*rows, strict=True)], header), content
-        )
-        return content.getvalue()
+    """The content of an .xlsx file, or else of a CSV file."""
+    return _workbook(header, rows) if workbook else _csv(header, rows)
 
+
+def _csv(header: list[str], rows: list[list[str]]) -> bytes:
+    content = io.BytesIO()
+    content.write(codecs.BOM_UTF8)  # or Excel takes it for its legacy encoding
+    columns = [defused(pa.array(column)) for column in zip(*rows, strict=True)]
+    pyarrow.csv.write_csv(pa.table(columns, header), content)
+    return content.getvalue()
+
+
+def _workbook(header: list[str], rows: list[list[str]]) -> bytes:
     import openpyxl
     from openpyxl.worksheet.datavalidation import DataValidation
 
@@ -32,5 +38,6 @@ def sheet(header: list[str], rows: list[list[str]], workbook: bool) -> bytes:
     choices = DataValidation("list", '"yes,no,unsure"', allow_blank=True, sqref=f"E2:E{len(rows) + 1}")
     page.add_data_validation(choices)
     page.freeze_panes = "A2"
+    content = io.BytesIO()
     book.save(content)
     return content.getvalue()

@@ -70,7 +70,7 @@ def test_an_indirect_pair_has_one_verdict_its_mediators_and_its_strength_before_
     assert page.inner_text("#pair .answer").startswith("Indirect, through diabetes and high HbA1c.")
     assert not re.search("cough|either|Undecided", page.inner_text("#pair"))  # as the paper's rule has it
     assert rows(page, "#pair")[:2] == [
-        ["Odds ratio, before adjusting", "13 (10 to 17)"],
+        ["Odds ratio, before adjusting", "13 (8.7 to 20)"],
         ["Odds ratio, after adjusting for diabetes and high HbA1c", "1 (0.73 to 1.5)"],
     ]
 
@@ -104,7 +104,8 @@ def test_a_kind_points_to_what_it_is_a_kind_of(page):
     assert label_beside("brittle diabetes") == "is a kind of →"
     assert label_beside("metabolic disease") == "← is a kind of"
     said = page.locator(".in-words li").all_text_contents()
-    assert {"diabetes is a kind of metabolic disease: +1.0", "brittle diabetes is a kind of diabetes: +6.0"} < {*said}
+    assert "metabolic disease: +1.0 (diabetes is a kind of it)" in said
+    assert "brittle diabetes: +6.0 (is a kind of diabetes)" in said
 
 
 def test_the_choice_is_in_the_address(page, browser):

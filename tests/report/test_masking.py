@@ -124,9 +124,17 @@ def test_no_statistic_of_a_link_can_be_inverted_for_its_small_cell(place, small,
 def test_inverting_a_links_statistics_gives_back_only_the_rounded_table():
     [pair] = [pair for pair in data_of(page_of(link_sections()), "associations") if pair["id"] == "lisinopril|cough"]
     a, b, c, d = 100, 380 - 100, 200 - 100, 3000 - 380 - 200 + 100  # from 97 of 380 and of 203
-    spread = np.exp(1.96 * np.sqrt(1 / a + 1 / b + 1 / c + 1 / d))
-    assert pair["ror"] == [float(f"{a * d / b / c * factor:.2g}") for factor in (1, 1 / spread, spread)]
+    assert pair["ror"][0] == round(a * d / b / c, 1)
     assert pair["prr"][0] == round(a / (a + b) / (c / (c + d)), 1)
+
+
+@given(st.integers(11, 200), st.integers(21, 200), st.integers(21, 200))
+def test_a_links_interval_holds_that_of_its_exact_table(a, b, c):
+    [pair] = data_of(page_of(link_sections({("a", "b"): ((a, b, c), {"verdict": "direct"}, 2.0)})), "associations")
+    d = 3000 - a - b - c
+    ratio, spread = a * d / b / c, np.exp(1.96 * np.sqrt(1 / a + 1 / b + 1 / c + 1 / d))
+    _, low, high = pair["ror"]
+    assert low <= float(f"{ratio / spread:.2g}") and float(f"{ratio * spread:.2g}") <= high
 
 
 @given(st.integers(11, 5000), st.integers(0, 10))
@@ -160,3 +168,9 @@ def test_a_concept_that_one_patient_has_is_not_named():
     page = page_of(cohort_sections() | link_sections())
     assert RARE not in page and "Links of rare concepts are left out: ≤10" in page
     assert ["a rare concept"] in [pair["mediators"] for pair in data_of(page, "associations")]
+
+
+def test_a_phenotype_that_is_a_mediator_is_named():
+    said = {"verdict": "indirect", "mediators": ["phenotype:t2d"], "path": ["metformin", "phenotype:t2d", "thirst"]}
+    [pair] = data_of(page_of(link_sections({("metformin", "thirst"): ((151, 178, 163), said, 1.0)})), "associations")
+    assert pair["mediators"] == ["t2d (phenotype)"] and pair["path"] == ["metformin", "t2d (phenotype)", "thirst"]

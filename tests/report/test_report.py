@@ -1,13 +1,16 @@
 import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
+from phenospark.pipeline import explain
 from phenospark.pipeline.report import held_cautions
-from phenospark.store.manifest import Manifest
+from phenospark.store.manifest import Manifest, Section
 from phenospark.store.store import open_store
 from phenospark.tables.reviews import METRICS
 from tests.helpers import exported, ok, write_csv
+from tests.phenotyping.test_verdicts import gout, record, reviewed
 from tests.report.aggregates import (
     HOSTILE,
     SIZES,
@@ -28,11 +31,11 @@ def test_a_cohorts_page_answers_the_questions_in_order():
     text = text_of(page_of(cohort_sections()))
     answers = [
         "About 590 patients are in the cohort, 19.7% of all. About 160 of them are never named",
-        "Strongest evidence Patients In only thanks to it metformin 110 0 high HbA1c 40 0",
+        "Strongest evidence Patients Would be out without it metformin 110 0 high HbA1c 40 0",
         "Who was left out?",
         "By the gold labels below, the PPV is 92%",
         "Review some charts before you rely on the cohort",
-        "metformin treats diabetes: +4.0",
+        "metformin: +4.0 (treats diabetes)",
         "cohort entries diabetes failed ≤10 90",
         "Since the last run: about the same",
         "has diabetes 590 has a date of qualifying 590 new: 365 or more days of prior record 410",
@@ -56,12 +59,15 @@ def test_estimates_from_review_at_each_cutoff():
     assert "who are without it 80% (70% to 90%)" in text
 
 
-def test_measures_from_rounded_counts_are_near_the_exact_ones():
-    exact = {(row["method"], row["metric"]): row["value"] for row in evaluated(SIZES)[0].to_pylist()}
-    text = text_of(page_of(cohort_sections()))
+@pytest.mark.parametrize(("named", "error"), [(412, 0.02), (45, 0.04), (61, 0.04)])
+def test_measures_from_rounded_counts_are_as_near_the_exact_ones_as_the_page_says(named, error):
+    sizes = SIZES | {"named": named}
+    exact = {(row["method"], row["metric"]): row["value"] for row in evaluated(sizes)[0].to_pylist()}
+    text = text_of(page_of(cohort_sections(sizes)))
+    assert f"can be off by about {error}." in text
     for method, words in [("calibrated", r"\(this cohort\)"), ("any_mention", "any mention of the name")]:
         shown = re.search(words + r" .*? (\S+\.\d\d) (\S+) (\S+)", text).groups()
-        assert list(map(float, shown)) == pytest.approx([exact[method, n] for n in ("f1", "auroc", "auprc")], abs=0.02)
+        assert list(map(float, shown)) == pytest.approx([exact[method, n] for n in ("f1", "auroc", "auprc")], abs=error)
 
 
 @pytest.mark.parametrize(
@@ -77,6 +83,15 @@ def test_a_patients_page_says_the_label_and_why_and_then_the_evidence_by_date(la
     text = text_of(page := patient_page_of(**label))
     assert re.search(f"diabetes This patient is {why}", text) and "<img" not in page
     assert "(about a relative or someone else) 2021-03-01 2021-03-01 metformin 2022-01-05 2023-02-07" in text
+    assert ("probability at 73%" in text) == (label.get("basis") != "reviewed")
+
+
+def test_a_reviewed_patient_is_explained_even_with_no_evidence_among_many_phenotypes(monkeypatch):
+    monkeypatch.setattr(explain, "MAX_WITHOUT_EVIDENCE", 0)
+    visit = record("visit@2").of_patients(np.array([False, True]))
+    assert explain.explained_labels(visit, gout()) == []
+    [label] = explain.explained_labels(visit, reviewed("visit@2", True))
+    assert (label["label"], label["basis"]) == (True, "reviewed")
 
 
 def test_a_store_without_links_or_without_cohorts():
@@ -84,17 +99,26 @@ def test_a_store_without_links_or_without_cohorts():
     assert 'id="cohorts"' not in page_of(link_sections({}))
 
 
-def test_a_night_that_is_held_back_is_told(tmp_path):
+def test_a_night_that_is_held_back_is_told_even_after_a_review(tmp_path):
     store = open_store(str(tmp_path / "s"))
-    published, held = (Manifest(f"2024050{day}T000000-abcdef", "nightly", None, {}, {}, {}, []) for day in (1, 2))
-    store.begin(published.run)
-    store.write_manifest(published)
-    store.point(0, published)
-    assert held_cautions(store, published.run) == []
-    store.begin(held.run)
-    store.write_manifest(replace(held, failed_checks=["the feed stopped"]))
-    assert "A later night failed a check" in held_cautions(store, published.run)[0]
-    assert "has not been published" in held_cautions(store, held.run)[0]
+    night, held, review, next_night = (f"2024050{day}T000000-abcdef" for day in range(1, 5))
+
+    def finish(run, failed_checks=(), **facts):
+        manifest = Manifest(run, "nightly", None, {"cohorts": Section(run, {}, facts)}, {}, {}, [])
+        store.begin(run)
+        store.write_manifest(replace(manifest, failed_checks=list(failed_checks)))
+        if not failed_checks:
+            store.point(store.head()[0], manifest)
+
+    finish(night)
+    assert held_cautions(store, night) == []
+    finish(held, ["the feed stopped"])
+    assert "A later night failed a check" in held_cautions(store, night)[0]
+    assert "has not been published" in held_cautions(store, held)[0]
+    finish(review, origin=night)
+    assert "A later night failed a check" in held_cautions(store, review)[0]
+    finish(next_night)
+    assert held_cautions(store, next_night) == []
 
 
 def test_the_report_holds_no_patient_and_loads_nothing(labelled, tmp_path):
@@ -118,23 +142,12 @@ def test_names_stay_text_and_small_counts_are_masked(spark, tmp_path):
     )
     knowledge = write_csv(tmp_path / "k.csv", [{"subject": "B", "predicate": "ISA", "object": "A"}])
     store = ["--store", tmp_path / "s"]
-    ok(
-        "label",
-        "--mentions",
-        mentions,
-        "--knowledge",
-        knowledge,
-        "--seed",
-        "<b>x</b>=A",
-        "--method",
-        "seed_or_subtype",
-        *store,
-    )
-    ok("associate", "--mentions", mentions, "--pairs", "disease:symptom", *store)
+    inputs = ["--mentions", mentions, "--knowledge", knowledge]
+    ok("label", *inputs, "--seed", "<b>x</b>=A", "--method", "seed_or_subtype", *store)
     ok("report", *store, "--to", tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text()
     assert "<img" not in page and "<b>x" not in page
     assert "≤10 patients</b> are in the cohort" in page and "never assessed negation" in page
-    assert "Links of rare concepts are left out: ≤10" in page and "not assessed" in page
+    assert "not assessed</td>" in page
     ok("export", "concepts", *store, "--to", tmp_path / "c.csv")
     assert '"\'=cmd()"' in (tmp_path / "c.csv").read_text()

@@ -4,12 +4,14 @@ Only nested counts are used: the cases, those called cases, and those rightly ca
 often few, and are never given.
 """
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import pairwise
 
 from phenospark.report.masked import Row
-from phenospark.report.masking import Count, Rate, estimate, ratio, step_for
+from phenospark.report.masking import SMALL, Count, Rate, Rates, estimate, ratio, step_for
+from phenospark.tables.counts import OTHER_CUTOFFS
 
 Point = tuple[float, float]
 SHEET_RATES = ("ppv", "sensitivity", "specificity", "npv")
@@ -22,12 +24,12 @@ class Accuracy:
     method: str
     cases: Count
     patients: Count
-    rates: dict[str, Rate | None]
+    rates: Rates
     f1: float | None
     auroc: float | None
     curve: list[Point]  # sensitivity and PPV, as the cutoff falls
     calibration: list[Point]
-    by_cutoff: dict[int, dict[str, Rate | None]]
+    by_cutoff: dict[int, Rates]  # by the bins that the cutoff is moved
 
     @property
     def auprc(self) -> float | None:
@@ -35,55 +37,66 @@ class Accuracy:
         steps = pairwise([(0.0, 0.0), *self.curve])
         return sum((x - before) * y for (before, _), (x, y) in steps) if self.curve else None
 
+    @property
+    def rounding_error(self) -> float:
+        """About how far the rounding can move F1, AUROC and AUPRC: by ten of the cases, in whole hundredths."""
+        return math.ceil(100 * SMALL / self.cases.value) / 100
+
 
 def masked_accuracy(metrics: list[Row], curves: list[Row]) -> list[Accuracy]:
-    """From one phenotype's rows. Its own method comes first."""
-    found = [
-        _accuracy(
-            method,
-            {row["metric"]: row["value"] for row in metrics if row["method"] == method},
-            [row for row in curves if row["method"] == method],
-        )
-        for method in dict.fromkeys(row["method"] for row in metrics)
-    ]
+    """Each method's accuracy, from one phenotype's rows. The cohort's own method comes first."""
+    found = []
+    for method in dict.fromkeys(row["method"] for row in metrics):
+        values = {row["metric"]: row["value"] for row in metrics if row["method"] == method}
+        found.append(_accuracy(method, values, [row for row in curves if row["method"] == method]))
     return [one for one in found if one.cases.is_many]
 
 
-def _accuracy(method: str, cells: dict[str, float], curves: list[Row]) -> Accuracy:
-    tp, fp, fn, tn = (cells[name] for name in ("tp", "fp", "fn", "tn"))
-    right, called, cases, patients = map(Count.of, (tp, tp + fp, tp + fn, tp + fp + fn + tn))
+def _accuracy(method: str, values: dict[str, float], curves: list[Row]) -> Accuracy:
+    tp, fp, fn, tn = (values[name] for name in ("tp", "fp", "fn", "tn"))
+    right, called = Count.of(tp), Count.of(tp + fp)
+    cases, patients = Count.of(tp + fn), Count.of(tp + fp + fn + tn)
 
     points: dict[str, list[Row]] = defaultdict(list)
     for row in curves:
         points[row["curve"]].append(row | {"found": round(row["x"] * (tp + fn))})
 
-    def rates(right: Count, called: Count) -> dict[str, Rate | None]:
-        return {"ppv": ratio(right, called), "sensitivity": ratio(right, cases)}
+    by_cutoff = dict.fromkeys(OTHER_CUTOFFS, Rates())
+    for row in points["cutoffs"]:
+        found = Count.of(row["found"])
+        by_cutoff[row["step"]] = Rates(ratio(found, Count.of(row["patients"])), ratio(found, cases))
+    by_cutoff[0] = Rates(ratio(right, called), ratio(right, cases))
 
     corners = _corners(points["precision_recall"])
-    moved = {row["step"]: rates(Count.of(row["found"]), Count.of(row["patients"])) for row in points["cutoffs"]}
     return Accuracy(
-        method,
-        cases,
-        patients,
-        rates(right, called),
-        2 * right.value / (called.value + cases.value) if right.is_many else None,
-        _auroc(corners, cases.value, patients.value - cases.value),
-        [(found / cases.value, found / raised) for found, raised in corners],
-        _calibration(points["calibration"]),
-        moved | {0: rates(right, called)},
+        method=method,
+        cases=cases,
+        patients=patients,
+        rates=by_cutoff[0],
+        f1=2 * right.value / (called.value + cases.value) if right.is_many else None,
+        auroc=_auroc(corners, cases.value, patients.value - cases.value),
+        curve=[(found / cases.value, found / raised) for found, raised in corners],
+        calibration=_calibration(points["calibration"]),
+        by_cutoff=by_cutoff,
     )
 
 
 def _corners(rows: list[Row]) -> list[tuple[int, int]]:
-    """The cases found and the patients called cases: for each rounded number of cases, the point that is nearest."""
-    rounded = [(Count.of(row["found"]), row) for row in rows]
-    rounded.sort(key=lambda one: (abs(one[0].value - one[1]["found"]), one[1]["found"]), reverse=True)
-    return sorted({found.value: Count.of(row["patients"]).value for found, row in rounded if found.is_many}.items())
+    """The curve's points, as the cases found and the patients called cases. Of those that round alike, the nearest."""
+    alike = defaultdict(list)
+    for row in rows:
+        found = Count.of(row["found"])
+        if found.is_many:
+            alike[found.value].append(row)
+    corners = []
+    for value, own in sorted(alike.items()):
+        nearest = min(own, key=lambda row: (abs(row["found"] - value), row["found"]))
+        corners.append((value, Count.of(nearest["patients"]).value))
+    return corners
 
 
 def _auroc(points: list[tuple[int, int]], cases: int, others: int) -> float | None:
-    """By trapezoids."""
+    """The area under the ROC curve through the points, by trapezoids."""
     if not (points and others):
         return None
     corners = [(0, 0), *((raised - found, found) for found, raised in points), (others, cases)]
@@ -91,6 +104,7 @@ def _auroc(points: list[tuple[int, int]], cases: int, others: int) -> float | No
 
 
 def _calibration(rows: list[Row]) -> list[Point]:
+    """The probability given and the share of cases, in each bin that has enough patients."""
     bins = [(row, Count.of(row["patients"])) for row in rows]
     return [
         (round(row["x"] * 20) / 20, Count.of(row["y"] * row["patients"]).value / patients.value)

@@ -9,16 +9,16 @@ import numpy as np
 
 from phenospark.report.findings import REASONS, aim_words, prevalence_words
 from phenospark.report.masked import Row, Vocabulary
-from phenospark.report.masking import SMALL, Count, Rate, estimate, parts, share
+from phenospark.report.masking import SMALL, Count, Rate, Rates, estimate, parts, share
 from phenospark.tables.counts import BINS, OTHER_CUTOFFS, Tallies, prevalence, total
 
 LISTED = 6
 EXCLUSIONS = ["family", "negated", "uncertain", "unsupported", "reviewed"]
-RATES = ("ppv", "sensitivity")
+NARROW = 20  # percentage points: an interval that is wider calls for more charts
 
 
 class Scale(NamedTuple):
-    """Of a method's scores."""
+    """How a method's scores are binned, and turned into probabilities."""
 
     bin_width: float
     probabilities: Callable[[np.ndarray], np.ndarray | None]
@@ -28,12 +28,15 @@ class Scale(NamedTuple):
         return self.probabilities(np.zeros(1)) is not None
 
     def words(self, cutoff: float, step: int) -> str:
+        """The cutoff, moved by so many bins."""
         score = cutoff + step * self.bin_width
         chances = self.probabilities(np.array([score]))
         return f"{score:.3g}" if chances is None else f"{chances.clip(0, 1)[0]:.2g}"
 
 
 class WayIn(NamedTuple):
+    """A concept that is the strongest evidence of some unnamed members."""
+
     concept: str
     patients: Count
     by_it_alone: Count
@@ -43,12 +46,12 @@ class Cutoff(NamedTuple):
     step: int  # bins from the cutoff in use
     words: str
     size: Count
-    reviewed: dict[str, Rate | None]
+    reviewed: Rates
 
 
 @dataclass(frozen=True)
 class Cohort:
-    """No sum of the counts here is given as well, since it would narrow the small ones down."""
+    """What the page says of one cohort. It gives no sum of these counts, which would narrow the small ones down."""
 
     name: str
     status: str
@@ -64,43 +67,55 @@ class Cohort:
     is_rate_assumed: bool
     sizes: dict[int, Count]  # with the cutoff moved by so many bins
     cutoffs: list[Cutoff]
-    reviewed: dict[str, Rate | None]
+    reviewed: Rates
     drawn_charts: Count
     review_again: Count
     aim: str | None
     aim_met: bool | None
 
+    @property
+    def has_estimates(self) -> bool:
+        return any(self.reviewed)
+
+    @property
+    def needs_more_charts(self) -> bool:
+        widths = [rate.high - rate.low for rate in self.reviewed if rate and rate.high and rate.low is not None]
+        return self.aim_met is False or len(widths) < len(self.reviewed) or max(widths) > NARROW
+
 
 def masked_cohort(fit: Row, counts: Tallies, vocabulary: Vocabulary, scale: Scale) -> Cohort:
+    """`fit` is the phenotype's row of `phenotypes`."""
     name = fit["phenotype"]
-    patients, size, unnamed, possible, again = (
-        Count.of(total(counts, name, measure))
-        for measure in ("patients", "cohort", "unnamed", "possible", "review_again")
-    )
+
+    def count(measure: str) -> Count:
+        return Count.of(total(counts, name, measure))
+
+    patients, size, unnamed = count("patients"), count("cohort"), count("unnamed")
     excluded = {reason: counts[name, "excluded"].get(reason, 0) for reason in EXCLUSIONS}
     left_out = parts(excluded, Count(0, patients.high - size.low))
-    sizes, charts = _sizes(counts[name, "bin"]), Count.of(fit["drawn_charts"] or 0)
+    sizes = _sizes(counts[name, "bin"])
+    charts = Count.of(fit["drawn_charts"] or 0)
     among = size if charts.is_many else Count.of(0)  # a handful of charts would give their verdicts away
     return Cohort(
-        name,
-        fit["status"],
-        patients,
-        size,
-        unnamed,
-        None if fit["possible_cutoff"] is None else possible,
-        REASONS.get(fit["inference"]),
-        _ways_in(counts[name, "unnamed"], counts[name, "inferred_by"], vocabulary),
-        left_out,
-        _prevalence(fit, patients, size, unnamed, left_out or {}),
-        _estimate(fit, "naming_rate", size) if fit["naming_rate_low"] else None,
-        fit["inference"] == "setting" and fit["prevalence"] is None,
-        sizes,
-        _cutoffs(fit, sizes, patients, scale, among),
-        {rate: _estimate(fit, rate, among) for rate in RATES},
-        charts,
-        again,
-        aim_words(fit),
-        fit["aim_met"],
+        name=name,
+        status=fit["status"],
+        patients=patients,
+        size=size,
+        unnamed=unnamed,
+        possible=None if fit["possible_cutoff"] is None else count("possible"),
+        inference=REASONS.get(fit["inference"]),
+        ways_in=_ways_in(counts[name, "unnamed"], counts[name, "inferred_by"], vocabulary),
+        left_out=left_out,
+        prevalence=_prevalence(fit, patients, size, unnamed, left_out or {}),
+        naming_rate=_estimate(fit, "naming_rate", size) if fit["naming_rate_low"] else None,
+        is_rate_assumed=fit["inference"] == "setting" and fit["prevalence"] is None,
+        sizes=sizes,
+        cutoffs=_cutoffs(fit, sizes, patients, scale, among),
+        reviewed=Rates(_estimate(fit, "ppv", among), _estimate(fit, "sensitivity", among)),
+        drawn_charts=charts,
+        review_again=count("review_again"),
+        aim=aim_words(fit),
+        aim_met=fit["aim_met"],
     )
 
 
@@ -118,33 +133,32 @@ def _ways_in(unnamed: dict[str, float], alone: dict[str, float], vocabulary: Voc
 
 
 def _sizes(bins: dict[str, float]) -> dict[int, Count]:
-    """Running totals, which unlike the bins themselves are no parts of a sum."""
+    """The cohort's size at each cutoff. The bins themselves are not shown, since they add up to a known total."""
     steps = range(BINS - 1, -BINS - 1, -1)
     above = accumulate(bins.get(str(step + 1), 0) for step in steps)
     return dict(sorted(zip(steps, map(Count.of, above), strict=True))) if bins else {}
 
 
 def _cutoffs(fit: Row, sizes: dict[int, Count], patients: Count, scale: Scale, among: Count) -> list[Cutoff]:
-    """Without those that take everyone or no one."""
-    return [
-        Cutoff(
-            step,
-            scale.words(fit["cutoff"], step),
-            sizes[step],
-            {rate: estimate(min(among, sizes[step]), _moved(fit, rate, place)) for rate in RATES},
-        )
-        for place, step in enumerate(OTHER_CUTOFFS)
-        if sizes and (not step or (sizes[step] and sizes[step] != patients))
-    ]
+    """The cutoff in use and some others, without those that would take everyone or no one."""
+    cutoffs = []
+    for step in OTHER_CUTOFFS if sizes else ():
+        size = sizes[step]
+        if step == 0 or (size and size != patients):
+            rates = (estimate(min(among, size), _at_cutoff(fit, rate, step)) for rate in Rates._fields)
+            cutoffs.append(Cutoff(step, scale.words(fit["cutoff"], step), size, Rates(*rates)))
+    return cutoffs
 
 
-def _moved(fit: Row, rate: str, place: int) -> float | None:
-    if not OTHER_CUTOFFS[place]:
+def _at_cutoff(fit: Row, rate: str, step: int) -> float | None:
+    if step == 0:
         return fit[rate]
-    return fit[f"{rate}_by_cutoff"][place] if fit[f"{rate}_by_cutoff"] else None
+    by_cutoff = fit[f"{rate}_by_cutoff"]
+    return by_cutoff[OTHER_CUTOFFS.index(step)] if by_cutoff else None
 
 
 def _prevalence(fit: Row, patients: Count, size: Count, unnamed: Count, left_out: dict[str, Count]) -> str:
+    """In words, worked out again from the rounded counts."""
     if not size.is_many:
         return "unknown"
     name = fit["phenotype"]
@@ -156,6 +170,6 @@ def _prevalence(fit: Row, patients: Count, size: Count, unnamed: Count, left_out
 
     def shown(part: float) -> str:
         cases = Count.of(max(part * patients.value, 1))
-        return f"{cases} patients" if share(cases, patients) == "–" else share(cases, patients)
+        return share(cases, patients) or f"{cases} patients"
 
     return prevalence_words(prevalence(counts, fit), fit, shown)

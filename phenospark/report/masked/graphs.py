@@ -28,9 +28,9 @@ class Node(NamedTuple):
     role: str
     influence: float
     depth: int
-    parent: int | None  # its place among the nodes
-    relation: str  # to the parent, in words
-    direction: int  # 1 if it is the relation's subject, -1 if the parent is, and 0 if neither is known to be
+    parent: int | None = None  # its place among the nodes
+    relation: str = ""  # to the parent, in words
+    direction: int = 0  # 1 if it is the relation's subject, -1 if the parent is, and 0 if neither is known to be
 
 
 @dataclass(frozen=True)
@@ -45,11 +45,12 @@ class Graph:
 
 
 def ends_of(src: str, dst: str) -> tuple[str, str]:
-    """As the knowledge has them: a result's relations are those of its test."""
+    """An edge's ends as the knowledge has them: a result's relations are those of its test."""
     return split_result(src)[0], split_result(dst)[0]
 
 
 def masked_graph(nodes: list[Row], edges: list[Row], vocabulary: Vocabulary, stated: Collection[Triple]) -> Graph:
+    """`stated` are the knowledge's triples, which tell the way that each relation reads."""
     by_id = {node["cui"]: node for node in nodes}
     links = [edge for edge in edges if edge["kept"] and edge["src"] != edge["dst"] and edge["src"] in by_id]
     parent, via, depth = _tree(nodes, links)
@@ -60,10 +61,12 @@ def masked_graph(nodes: list[Row], edges: list[Row], vocabulary: Vocabulary, sta
         node = by_id[cui]
         # The user named the seed, and the knowledge names what nobody has.
         is_safe = cui in vocabulary.names or node["role"] == "seed" or cui not in vocabulary.mentioned
-        own = (node["name"] or cui) if is_safe else RARE, node["role"], float(f"{node['influence']:.2g}"), depth[cui]
+        name = (node["name"] or cui) if is_safe else RARE
+        influence = float(f"{node['influence']:.2g}")
         if cui not in parent:
-            return Node(*own, None, "", 0)
-        return Node(*own, place[parent[cui]], *_relation(node, parent[cui], via[cui]["relation"], stated))
+            return Node(name, node["role"], influence, depth[cui])
+        relation, direction = _relation(node, parent[cui], via[cui]["relation"], stated)
+        return Node(name, node["role"], influence, depth[cui], place[parent[cui]], relation, direction)
 
     drawn = [(edge["src"], edge["dst"]) for edge in links if edge["src"] in place and edge["dst"] in place]
     close = [edge for edge in edges if not edge["kept"] and edge["relation"] is None and edge["cosine"]]
@@ -76,17 +79,24 @@ def masked_graph(nodes: list[Row], edges: list[Row], vocabulary: Vocabulary, sta
 
 
 def _relation(node: Row, parent: str, relation: str | None, stated: Collection[Triple]) -> tuple[str, int]:
-    """An edge runs the way that activation does, which need not be the way that its relation reads."""
+    """A node's relation to its parent in words, and its direction, which need not be that of the edge."""
     if not relation:
         return "often written with", 0
-    predicates, (own, other) = relation.split("|"), ends_of(node["cui"], parent)
-    ways = [(name, 1) for name in predicates if name == ROLE_PREDICATES.get(node["role"])]
-    for name in (name for name in predicates if name not in SYMMETRIC):
-        ways += [(name, 1)] * ((own, name, other) in stated) + [(name, -1)] * ((other, name, own) in stated)
-    if not ways and predicates[0] not in SYMMETRIC:  # it is of one of the seed's subtypes
-        return "related to", 0
-    name, direction = ways[0] if ways else (predicates[0], 0)
-    return WORDS.get(name, name.lower().replace("_", " ")), direction
+    predicates = relation.split("|")
+    if ROLE_PREDICATES.get(node["role"]) in predicates:
+        return _words(ROLE_PREDICATES[node["role"]]), 1
+    own, other = ends_of(node["cui"], parent)
+    for name in predicates:
+        if name not in SYMMETRIC and (own, name, other) in stated:
+            return _words(name), 1
+        if name not in SYMMETRIC and (other, name, own) in stated:
+            return _words(name), -1
+    # A directed relation that is not stated of the parent is to one of the seed's subtypes.
+    return _words(predicates[0]) if predicates[0] in SYMMETRIC else "related to", 0
+
+
+def _words(predicate: str) -> str:
+    return WORDS.get(predicate, predicate.lower().replace("_", " "))
 
 
 def _tree(nodes: list[Row], links: list[Row]) -> tuple[dict[str, str], dict[str, Row], dict[str, int]]:

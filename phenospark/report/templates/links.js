@@ -23,17 +23,24 @@ function showLink(pair, details) {
   details.replaceChildren(
     element("h2", { tabindex: -1 }, pair.cells[0]),
     element("p", { class: "answer" }, element("b", {}, `${verdict}${through}.`), ` ${meaning}`),
-    ...(pair.reason ? [element("p", {}, `Why: ${pair.reason}.`)] : []),
+    ...reason(pair),
     element("p", {}, countsSentence(pair)),
     ...triangle(pair),
     ...strength(pair),
   );
 }
 
+function reason(pair) {
+  if (!pair.reason) return [];
+  const terms = "The knowledge is the medical vocabulary that was given. New users have a record from well before the drug.";
+  return [element("p", {}, `Why: ${pair.reason}.`), element("p", { class: "quiet" }, terms)];
+}
+
 function countsSentence(pair) {
-  const [own, others] = pair.shares ?? ["–"];
-  const counts = `Of ${about(pair.with_source)} ${byId("links").dataset.unit} with ${pair.source}, ${about(pair.both[0])} have ${pair.target}`;
-  return own === "–" ? `${counts}.` : `${counts}: ${own}, against ${others} of the others.`;
+  const [own, others] = pair.shares ?? [];
+  const among = `Of ${about(pair.with_source)} ${byId("links").dataset.unit} with ${pair.source}`;
+  const counts = `${among}, ${about(pair.both[0])} have ${pair.target}`;
+  return own ? `${counts}: ${own}, against ${others} of the others.` : `${counts}.`;
 }
 
 function triangle(pair) {
@@ -51,24 +58,44 @@ function triangle(pair) {
   return pair.path.length > 3 ? [picture, element("p", {}, `Step by step: ${pair.path.join(" → ")}.`)] : [picture];
 }
 
-function strength(pair) {
-  const heading = element("h3", {}, "How strong is it?");
-  if (!pair.ror) return [heading, element("p", {}, "Its measures are withheld, since they would give a small count away.")];
-  const rows = [["Odds ratio, before adjusting", withInterval(pair.ror)]];
+// Each measure's name and its value.
+function measures(pair) {
   const mediators = listed(pair.mediators);
+  const rows = [["Odds ratio, before adjusting", withInterval(pair.ror)]];
   if (pair.adjusted) {
     const among = pair.among_mediator ? `, among those with ${pair.mediators[0]}` : "";
     const allowed = mediators ? `for ${mediators}${among}` : "for record length and the like";
     rows.push([`Odds ratio, after adjusting ${allowed}`, withInterval(pair.adjusted)]);
   }
-  if (pair.left !== undefined && mediators) rows.push([`Share of the link left after adjusting for ${mediators}`, `${pair.left}%`]);
+  if (pair.left !== undefined && mediators) {
+    rows.push([`Share of the link left after adjusting for ${mediators}`, `${pair.left}%`]);
+  }
   rows.push(
-    ["PRR: how many times as common the second is with the first", withInterval(pair.prr)],
+    [`PRR: how many times as common ${pair.target} is with ${pair.source}`, withInterval(pair.prr)],
     ["IC: doublings of the count that chance would give", withInterval(pair.ic)],
     ["Mutual information: bits that one tells of the other", pair.mi],
   );
-  pair.sides?.forEach((bits, side) => rows.push([`The same for ${[pair.source, pair.target][side]} and ${mediators}`, bits]));
-  const row = ([name, value]) => element("tr", {}, element("td", {}, name), element("td", { class: "number" }, value));
-  const header = element("tr", {}, element("th", {}, "Measure"), element("th", { class: "number" }, "Value (interval)"));
-  return [heading, element("table", { class: "strength" }, element("thead", {}, header), element("tbody", {}, ...rows.map(row)))];
+  if (pair.sides) {
+    rows.push([`The same for ${pair.source} and ${mediators}`, pair.sides[0]]);
+    rows.push([`The same for ${pair.target} and ${mediators}`, pair.sides[1]]);
+  }
+  return rows;
+}
+
+function strength(pair) {
+  const heading = element("h3", {}, "How strong is it?");
+  if (!pair.ror) {
+    return [heading, element("p", {}, "Its measures are withheld, since they would give a small count away.")];
+  }
+  const row = (tag, name, value) => element("tr", {}, element(tag, {}, name), element(tag, { class: "number" }, value));
+  const table = element(
+    "table",
+    { class: "strength" },
+    element("thead", {}, row("th", "Measure", "Value (interval)")),
+    element("tbody", {}, ...measures(pair).map(([name, value]) => row("td", name, value))),
+  );
+  const rounding =
+    "The unadjusted measures come from rounded counts, and their intervals are widened to allow for that. " +
+    "So a small change on adjusting may be only the rounding.";
+  return [heading, table, element("p", { class: "quiet" }, rounding)];
 }
