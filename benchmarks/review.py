@@ -30,7 +30,7 @@ from phenospark.phenotyping.refitting.panel import panel_rows
 from phenospark.phenotyping.refitting.refit import refitted
 from phenospark.phenotyping.scoring.labelling import score_rows
 from phenospark.phenotyping.scoring.scorer import Scorer
-from phenospark.phenotyping.scoring.verdicts import seen
+from phenospark.phenotyping.scoring.verdicts import record_extents
 from phenospark.review import sampling
 from phenospark.review.ledger import Ledger, chart_of
 from phenospark.tables.counts import prevalence, tally_counts
@@ -128,7 +128,7 @@ class Review:
 
     def _read(self, rows: list[dict]) -> None:
         study, patients = self.study, strings([row["patient_id"] for row in rows])
-        places, extents = positions(patients, study.records.patients), seen(study.records, study.prior, rows)
+        places, extents = positions(patients, study.records.patients), record_extents(study.records, study.prior, rows)
         self.unread[places] = False
         key = REVIEW.from_rows([row | extents[chart_of(row)] for row in rows])
         ledger = replace(self.ledger, key=pa.concat_tables([self.ledger.key, key]))

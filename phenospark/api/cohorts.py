@@ -1,7 +1,7 @@
 """Fitting phenotypes and applying them, from Python."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from phenospark.api.inputs import Data, Options, Sources, config_of, entries, knowledge_at, workspace
+from phenospark.api.inputs import Data, Options, Sources, config_of, entries, knowledge_at, listed, workspace
 from phenospark.errors import InputError
 from phenospark.mentions.codes import Aliases, Codebook
 from phenospark.mentions.records import Corpus
@@ -132,7 +132,8 @@ def fit(
         defined = {one.get("name"): one for one in _definitions(config.get("phenotypes") or [])}
         config["phenotypes"] = [defined.get(one.get("name"), {}) | one for one in _definitions(seeds)]
     work = workspace(mentions, config, {"method": method} if method else {})
-    check_request(work.settings, known := knowledge_at(work, knowledge))
+    known = knowledge_at(work, knowledge)
+    check_request(work.settings, known)
     data = stages.prepare(work, entries(work, mentions), known)
     [model] = fit_models(work, data, requested(work.settings, data.lexicon), [work.settings.method])
     lexicon, vocabularies = data.lexicon, work.facts(ALIASES)["vocabularies"]
@@ -140,32 +141,35 @@ def fit(
 
 
 def _definitions(seeds: Seeds) -> list[dict[str, Any]]:
-    """As the config has them. An id may be typed as a number."""
-
-    def texts(value: Any) -> list[str]:
-        return list(map(str, value if isinstance(value, Iterable) and not isinstance(value, str) else [value]))
-
+    """The phenotypes, in the form that a config gives them. An id may be typed as a number."""
     if isinstance(seeds, Mapping):
         given = [{"name": name, **(one if isinstance(one, Mapping) else {"seeds": one})} for name, one in seeds.items()]
     else:
-        listed = seeds if isinstance(seeds, Iterable) and not isinstance(seeds, str) else [seeds]
-        given = [dict(one) if isinstance(one, Mapping) else {"name": str(one), "seeds": one} for one in listed]
-    return [one | {key: texts(one[key]) for key in ("seeds", "add", "exclude") if one.get(key)} for one in given]
+        given = [dict(one) if isinstance(one, Mapping) else {"name": str(one), "seeds": one} for one in listed(seeds)]
+    for one in given:
+        one |= {key: list(map(str, listed(one[key]))) for key in ("seeds", "add", "exclude") if one.get(key)}
+    return given
 
 
 def load_model(path: str | os.PathLike[str], spark: SparkSession | None = None) -> CohortModel:
     """From a file that `CohortModel.save` wrote, or from a store that `label` or `nightly` wrote."""
     spark, store = spark or get_session(), Store(os.fspath(path))
-    if store.pointers():
-        stored = Stored.current(store, "cohorts")
-        tables, knowledge = stored.section.tables, None
-        if stored.has(KNOWLEDGE):
-            kinds = tables[KNOWLEDGE.name].facts["term_kinds"]
-            knowledge = Knowledge(stored.frame(KNOWLEDGE), stored.frame(TERMS), kinds)
-        vocabularies = tables[ALIASES.name].facts.get("vocabularies", ())
-        return CohortModel(stored.model, spark, stages.alias_map(stored.table(ALIASES)), None, knowledge, vocabularies)
-    saved = checked(content := read_file(os.fspath(path)))
-    aliases = {given: [cuis] if isinstance(cuis, str) else cuis for given, cuis in saved["aliases"].items()}
+    return _from_store(store, spark) if store.pointers() else _from_file(read_file(os.fspath(path)), spark)
+
+
+def _from_store(store: Store, spark: SparkSession) -> CohortModel:
+    stored = Stored.current(store, "cohorts")
+    tables, knowledge = stored.section.tables, None
+    if stored.has(KNOWLEDGE):
+        kinds = tables[KNOWLEDGE.name].facts["term_kinds"]
+        knowledge = Knowledge(stored.frame(KNOWLEDGE), stored.frame(TERMS), kinds)
+    vocabularies = tables[ALIASES.name].facts.get("vocabularies", ())
+    return CohortModel(stored.model, spark, stages.alias_map(stored.table(ALIASES)), None, knowledge, vocabularies)
+
+
+def _from_file(content: bytes, spark: SparkSession) -> CohortModel:
+    saved = checked(content)
+    aliases = {given: listed(cuis) for given, cuis in saved["aliases"].items()}
     knowledge = None
     if terms := saved.get("terms"):
         frames = to_spark(spark, KNOWLEDGE.empty()), to_spark(spark, TERMS.from_rows(terms))

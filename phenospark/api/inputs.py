@@ -1,7 +1,7 @@
 """What the Python interface takes as input."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import pandas as pd
@@ -31,6 +31,11 @@ def read_mentions(mentions: Sources, knowledge: Data | None = None, settings: Op
     return mentions_of(prepared(workspace(mentions, settings, {}), mentions, knowledge))
 
 
+def listed(given: Any) -> list[Any]:
+    """A list, from one value or several."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
 def config_of(given: Options) -> dict[str, Any]:
     if isinstance(given, str | os.PathLike):
         return parse_config(read_file(os.fspath(given)), os.fspath(given))
@@ -40,6 +45,7 @@ def config_of(given: Options) -> dict[str, Any]:
 def workspace(
     mentions: Sources | None, given: Options, flags: dict[str, Any], spark: SparkSession | None = None
 ) -> Workspace:
+    """Where a call keeps its tables: on the session of the caller's DataFrames, if there are any."""
     items = [item for _, item in _named(mentions)]
     frames = [item for item in items if isinstance(item, DataFrame)]
     settings = make_settings(config_of(given), flags)
@@ -49,7 +55,7 @@ def workspace(
 
 
 def prepared(work: Workspace, mentions: Sources | None, knowledge: Data | None) -> stages.Data:
-    """What is not given is taken from the settings."""
+    """The records and the knowledge. What is not given is taken from the settings."""
     return stages.prepare(work, entries(work, mentions), knowledge_at(work, knowledge))
 
 
@@ -69,6 +75,7 @@ def locations(data: Data | None) -> list[Location]:
 
 
 def _named(mentions: Sources | None) -> list[tuple[str | None, Item]]:
+    """Each item, with the name of its source if it has one."""
     sources = mentions.items() if isinstance(mentions, Mapping) else [(None, mentions)]
     return [(name, item) for name, data in sources for item in _items(data)]
 
@@ -79,8 +86,10 @@ def _items(data: Data | None) -> list[Item]:
 
 def _location(item: Item) -> Location:
     if isinstance(item, pd.DataFrame):
-        rows = item.reset_index([name for name in item.index.names if name and name not in item.columns])
-        return to_spark(get_session(), pa.table([_column(values) for _, values in rows.items()], list(map(str, rows))))
+        indexed_by = [name for name in item.index.names if name and name not in item.columns]
+        rows = item.reset_index(indexed_by)
+        columns = [_column(values) for _, values in rows.items()]
+        return to_spark(get_session(), pa.table(columns, [str(name) for name in rows.columns]))
     return item if isinstance(item, DataFrame) else os.fspath(item)
 
 

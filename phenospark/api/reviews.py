@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from pyspark.sql import DataFrame
 
 from phenospark.api.cohorts import CohortModel, load_model
-from phenospark.api.inputs import Data, Options, config_of, locations
+from phenospark.api.inputs import Data, Options, config_of, listed, locations
 from phenospark.config.loading import make_settings
 from phenospark.config.phenotypes import AIMS, BALANCED, Aim
 from phenospark.errors import InputError
@@ -49,7 +49,8 @@ class ChartReview:
     def __init__(
         self, store: str | os.PathLike[str], model: CohortModel | None = None, settings: Options = None
     ) -> None:
-        self._settings, self._model = make_settings(config_of(settings), {"store": os.fspath(store)}), model
+        self._settings = make_settings(config_of(settings), {"store": os.fspath(store)})
+        self._model = model
         if model and not model.training:
             raise InputError("a loaded model has no patients to review: fit it, or give the store alone")
         if model:
@@ -57,7 +58,7 @@ class ChartReview:
 
     @property
     def model(self) -> CohortModel:
-        """As it now stands. It labels a reviewed patient by the verdict."""
+        """The model as it now stands. It labels a reviewed patient by the verdict."""
         if self._model:
             return self._model
         stored = Stored.current(open_store(self._settings.store), "cohorts")
@@ -68,7 +69,7 @@ class ChartReview:
     ) -> DataFrame:
         """A sheet of unread charts, with an empty `verdict`. With `again`, of those that wait for another look."""
         with new_run("sample", self._settings) as run:
-            rows = sample.sheet_rows(run, self._labelled(run), size, _listed(phenotypes), _listed(reviewers), again)
+            rows = sample.sheet_rows(run, self._labelled(run), size, listed(phenotypes), listed(reviewers), again)
         return to_spark(get_session(), pa.Table.from_pylist(rows))
 
     def add(self, verdicts: Data, reviewer: str | None = None, phenotypes: Sequence[str] = ()) -> CohortModel:
@@ -92,7 +93,8 @@ class ChartReview:
 
     def evaluate(self, gold: DataFrame | str | os.PathLike[str]) -> DataFrame:
         """The `metrics` table against gold labels, without the patients whose verdicts the model has taken in."""
-        model, [source] = self.model, map(_source, locations(gold))
+        model = self.model
+        [source] = map(_source, locations(gold))
         assert model.training
         return to_spark(get_session(), scored_against(source, model.training, model.model, self._settings.random_seed))
 
@@ -122,7 +124,7 @@ class ChartReview:
         self, sources: list[Source], reviewer: str | None, phenotypes: Sequence[str], aim: Aim | None
     ) -> CohortModel:
         with new_run("review", self._settings) as run:
-            for line in review.record(run, self._labelled(run), sources, reviewer, _listed(phenotypes), aim):
+            for line in review.record(run, self._labelled(run), sources, reviewer, listed(phenotypes), aim):
                 log.warning("%s", line)  # there is no summary to hold it
         self._refit()
         return self.model
@@ -150,14 +152,11 @@ class InMemory:
         return Records(notes.sort_by("patient_id").combine_chunks(), self.corpus.codebook)
 
 
-def _listed(names: Sequence[str]) -> Sequence[str]:
-    return [names] if isinstance(names, str) else names
-
-
 def _source(given: Any) -> Source:
     """A DataFrame is read as the Parquet file that it would make."""
     if not isinstance(given, DataFrame):
         return open_list(given)
-    pq.write_table(to_arrow(given.limit(MAX_ROWS + 1)), sink := pa.BufferOutputStream())
+    sink = pa.BufferOutputStream()
+    pq.write_table(to_arrow(given.limit(MAX_ROWS + 1)), sink)
     content = sink.getvalue()
     return Source(InputFile("verdicts.parquet", content.size, "the DataFrame"), partial(pa.BufferReader, content))

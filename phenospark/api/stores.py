@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from phenospark.api.inputs import Options, config_of
+from phenospark.api.inputs import Options, config_of, listed
 from phenospark.config import Settings
 from phenospark.config.loading import make_settings
 from phenospark.errors import InputError
@@ -34,9 +34,9 @@ class OpenStore:
         self, name: str, run: str | None = None, phenotypes: str | Sequence[str] = (), since: str | int | None = None
     ) -> DataFrame:
         """The rows that `export` writes."""
-        opened, names = self._at(run), [phenotypes] if isinstance(phenotypes, str) else phenotypes
+        opened = self._at(run)
         opt_out = opt_out_for(opened, self.settings, needed=bool(run))
-        return rows_of(opened, name.lower(), names, opt_out, None if since is None else str(since)).frame()
+        return rows_of(opened, name.lower(), listed(phenotypes), opt_out, None if since is None else str(since)).frame()
 
     def tables(self, run: str | None = None) -> list[str]:
         return table_names(self._at(run))
@@ -50,7 +50,7 @@ class OpenStore:
 
 
 def open_store(path: str | os.PathLike[str], settings: Options = None) -> OpenStore:
-    """Of the `settings`, it takes `input.opt_out`."""
+    """A store, to read its tables and list its runs. Of the `settings`, it takes `input.opt_out`."""
     opened = OpenStore(make_settings(config_of(settings), {"store": os.fspath(path)}))
     if not opened._at(None).runs():
         raise InputError(f"{path} holds no runs")

@@ -2,7 +2,6 @@
 
 import importlib
 import logging
-import os
 import re
 import sys
 import traceback
@@ -11,13 +10,11 @@ from typing import Any
 
 from phenospark import __version__
 from phenospark.cli import associations, cohorts, nights, reviews
-from phenospark.cli.parser import SETTING, Parser
-from phenospark.config import Settings
-from phenospark.config.inputs import split_name
+from phenospark.cli.parser import Parser
+from phenospark.cli.settings import settings_from
 from phenospark.errors import InputError, RunError, disk_faults, redacted
-from phenospark.spark import session
 
-MODULES = {"runs": "history", "prune": "history"}
+MODULES = {"runs": "history", "prune": "history"}  # in pipeline/, where a job's file is not named after it
 
 
 def build_parser() -> Parser:
@@ -39,60 +36,9 @@ def build_parser() -> Parser:
     return parser
 
 
-def read_config(path: str) -> dict[str, Any]:
-    """From this machine if it is here. On a driver elsewhere, a file that spark-submit shipped has only its name."""
-    from phenospark.config.loading import parse_config
-    from phenospark.store.files import read_file
-
-    places = [os.path.expanduser(path)]
-    if "PYSPARK_GATEWAY_PORT" in os.environ and not re.match(r"\w\w+:/", path.removeprefix("file:")):
-        places.append(os.path.basename(path))
-        if not any(map(os.path.exists, places)) and session.get_session():
-            from pyspark import SparkFiles
-
-            places.append(SparkFiles.get(places[-1]))
-    here = next(filter(os.path.exists, places), None)
-    return parse_config(read_file(f"file:{os.path.abspath(here)}" if here else path), path)
-
-
-def spark_properties(settings: Settings) -> dict[str, str]:
-    """The site's metastore is asked for only where a table is named, since not every Spark has Hive."""
-    places = [
-        *(split_name(one)[1] for one in settings.mentions),
-        *settings.knowledge,
-        settings.input.notes,
-        settings.input.concept_map,
-        settings.input.omop_concepts,
-        settings.associations.patients,
-    ]
-    given = [place for place in places if place]
-    hive = session.HIVE if any(place.startswith("table:") for place in given + settings.nightly.publish) else {}
-    small = session.SMALL_INPUT if session.is_small(given if settings.mentions else [settings.store or ""]) else {}
-    return hive | small | settings.spark
-
-
-def settings_from(arguments: dict[str, Any]) -> Settings:
-    """Takes the flags that are settings out of `arguments`."""
-    from phenospark.config.loading import make_settings
-
-    flags = {name.removeprefix(SETTING): arguments.pop(name) for name in list(arguments) if name.startswith(SETTING)}
-    given = read_config(config) if (config := arguments.pop("config")) else {}
-    session.request(spark_properties(make_settings(given, flags)))
-    seeds: dict[str, list[str]] = {}
-    if listed := arguments.pop("seeds", None):
-        from phenospark.readers.lists.seeds import read_seeds
-
-        seeds = read_seeds(listed)
-    for text in arguments.pop("seed", None) or []:
-        name, _, seed = text.partition("=") if "=" in text else (text, "", text)
-        seeds.setdefault(name.strip(), []).append(seed)
-    if seeds or listed:
-        flags["phenotypes"] = [{"name": name, "seeds": ids} for name, ids in seeds.items()]
-    return make_settings(given, flags)
-
-
 @disk_faults()
 def _job(job: str, arguments: dict[str, Any]) -> list[str]:
+    """Runs a job, and gives the lines of its summary."""
     if job == "jars":
         from phenospark.spark.jars import check_java, graphframes_jars
 
@@ -103,10 +49,12 @@ def _job(job: str, arguments: dict[str, Any]) -> list[str]:
 
         return prepare()
     settings = settings_from(arguments)
-    return getattr(importlib.import_module(f"phenospark.pipeline.{MODULES.get(job, job)}"), job)(settings, **arguments)
+    module = importlib.import_module(f"phenospark.pipeline.{MODULES.get(job, job)}")
+    return getattr(module, job)(settings, **arguments)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Gives the exit status."""
     log = logging.getLogger("phenospark")
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))

@@ -8,6 +8,12 @@ from phenospark.cli.parser import Job, comma_list
 from phenospark.config import LabelMethod
 from phenospark.config.phenotypes import BALANCED, Aim
 
+AIM_HELP = {
+    "cutoff": "the probability above which a patient is a case",
+    "target_ppv": "take the largest cohort with this PPV, such as 0.9",
+    "target_sensitivity": "take the smallest cohort with this sensitivity",
+}
+
 
 def methods(text: str) -> list[str]:
     if unknown := set(comma_list(text)) - set(typing.get_args(LabelMethod)):
@@ -24,17 +30,17 @@ def aim(kind: str, text: str) -> Aim:
 
 def add_jobs(job: Job) -> None:
     one = job("explain", "show the parts of one patient's scores")
-    one.add_argument("--patient", required=True, metavar="ID")
+    one.add_argument("--patient", required=True, metavar="ID", help="as in the mentions; leading zeros count")
     one.add_argument("--to", metavar="FILE.html", help="also draw them as a page")
     one.chooses_phenotypes()
 
     one = job("sample", "draw unread charts to review, where they teach most")
-    one.add_argument("--to", required=True, metavar="FILE.xlsx")
-    one.add_argument("--size", type=int, default=100, help="charts per phenotype (default 100)")
+    one.add_argument("--to", required=True, metavar="FILE", help="the sheet to write: .xlsx or .csv")
+    one.add_argument("--size", type=int, default=100, metavar="N", help="charts per phenotype (default 100)")
     one.setting("--random-seed", "random_seed", "another seed draws another sample", "N")
     one.add_argument("--reviewers", type=comma_list, default=[], metavar="A,B", help="write a sheet for each")
-    one.setting("--overlap", "review.overlap", "the share of the charts that two of them read", "SHARE")
-    one.add_argument("--again", action="store_true", help="instead, the charts that are unanswered, tied or flagged")
+    one.setting("--overlap", "review.overlap", "the share of the charts that two reviewers read (default 0.2)", "SHARE")
+    one.add_argument("--again", action="store_true", help="draw none, but list the unanswered, tied and flagged charts")
     one.chooses_phenotypes()
 
     one = job("review", "record verdicts, refit, publish, and say how good each cohort is")
@@ -46,20 +52,28 @@ def add_jobs(job: Job) -> None:
         help="a filled sheet, or a table of patient_id, phenotype and verdict; repeats",
     )
     one.add_argument("--reviewer", metavar="NAME", help="for the rows that name none")
-    aims = partial(one.add_mutually_exclusive_group().add_argument, dest="aim")
-    aims("--cutoff", type=partial(aim, "cutoff"), metavar="P", help="the probability above which a patient is a case")
-    aims("--target-ppv", type=partial(aim, "target_ppv"), metavar="P", help="the largest cohort with this PPV")
-    aims("--target-sensitivity", type=partial(aim, "target_sensitivity"), metavar="P", help="the smallest with this")
-    aims("--balanced", action="store_const", const=BALANCED, help="back to the cutoff with the best F1")
-    one.setting("--width", "review.width", "say how many more charts would narrow an interval to this", "W")
+    aims = one.add_mutually_exclusive_group()
+    for kind, help in AIM_HELP.items():
+        aims.add_argument(f"--{kind.replace('_', '-')}", dest="aim", type=partial(aim, kind), metavar="P", help=help)
+    aims.add_argument("--balanced", dest="aim", action="store_const", const=BALANCED, help="go back to the best F1")
+    one.setting("--width", "review.width", "say how many more charts would make an interval this wide", "W")
     one.chooses_phenotypes()
 
     one = job("evaluate", "score the results against gold labels, a review sheet or reference pairs")
-    one.add_argument("--gold", required=True, metavar="FILE")
     one.add_argument(
-        "--baselines", type=methods, default=argparse.SUPPRESS, metavar="A,B", help="methods to show beside any_mention"
+        "--gold",
+        required=True,
+        metavar="FILE",
+        help="a table of patient_id, phenotype and label; a filled sheet; or a table of source, target and truth",
+    )
+    one.add_argument(
+        "--baselines",
+        type=methods,
+        default=argparse.SUPPRESS,
+        metavar="A,B",
+        help="methods to show beside any_mention (default: every baseline)",
     )
 
     one = job("report", "write one HTML file that is safe to pass around")
-    one.add_argument("--to", required=True, metavar="FILE.html")
+    one.add_argument("--to", required=True, metavar="FILE.html", help="the page to write")
     one.add_argument("--run", metavar="RUN", help="an earlier run, a trial or a held night, instead of the current one")

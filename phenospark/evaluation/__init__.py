@@ -1,1 +1,1 @@
-"""Metrics, baseline methods and chart review. Gold labels are used here and nowhere else."""
+"""Accuracy against gold labels. They are used here and nowhere else."""

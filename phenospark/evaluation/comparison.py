@@ -16,6 +16,8 @@ Gold = dict[str, dict[str, bool]]
 
 @dataclass(frozen=True)
 class Predictions:
+    """One method's scores for the gold's patients."""
+
     method: str
     cutoffs: dict[str, float]  # by phenotype
     scores: np.ndarray  # patients by those phenotypes
@@ -33,25 +35,35 @@ def compare(patients: pa.Array, methods: list[Predictions], gold: Gold, random_s
     for one in methods:
         measured = []
         for column, (name, cutoff) in enumerate(one.cutoffs.items()):
-            row, truth = positions(strings(gold[name]), patients), np.array(list(gold[name].values()))
-            scores = np.where(row >= 0, one.scores[row, column], -np.inf).astype(float)
-            groups = metrics.score_groups(scores, scores > cutoff, truth)
-            values = metrics.with_draws(*groups, np.random.default_rng([random_seed, column]))
-            drawn = {"precision_recall": metrics.precision_recall(*groups[:2])}
-            drawn["cutoffs"] = _at_other_cutoffs((scores - cutoff) / one.bin_width, truth)
-            if (chances := one.probabilities(scores)) is not None:
-                summary, drawn["calibration"] = metrics.calibration(chances.clip(0, 1), truth)
-                values |= summary
+            place, truth = positions(strings(gold[name]), patients), np.array(list(gold[name].values()))
+            scores = np.where(place >= 0, one.scores[place, column], -np.inf).astype(float)
+            values, drawn = _measured(one, scores, cutoff, truth, np.random.default_rng([random_seed, column]))
             measured.append(values)
-            rows += metrics.metric_rows(name, one.method, values | {"without_record": float((row < 0).sum())})
+            rows += metrics.metric_rows(name, one.method, values | {"without_record": float((place < 0).sum())})
             for curve, points in drawn.items():
                 curves += [point | {"phenotype": name, "method": one.method, "curve": curve} for point in points]
         rows += metrics.metric_rows(metrics.MEAN, one.method, metrics.mean_over(measured))
     return METRICS.from_rows(rows), CURVES.from_rows(curves)
 
 
+def _measured(
+    method: Predictions, scores: np.ndarray, cutoff: float, truth: np.ndarray, rng: np.random.Generator
+) -> tuple[metrics.Row, dict[str, list[metrics.Row]]]:
+    """One phenotype's metrics, and the points of each of its curves."""
+    cases, others, labelled = metrics.score_groups(scores, scores > cutoff, truth)
+    values = metrics.with_draws(cases, others, labelled, rng)
+    curves = {
+        "precision_recall": metrics.precision_recall(cases, others),
+        "cutoffs": _at_other_cutoffs((scores - cutoff) / method.bin_width, truth),
+    }
+    if (chances := method.probabilities(scores)) is not None:
+        summary, curves["calibration"] = metrics.calibration(chances.clip(0, 1), truth)
+        values |= summary
+    return values, curves
+
+
 def _at_other_cutoffs(bins: np.ndarray, truth: np.ndarray) -> list[metrics.Row]:
-    """`bins` are the scores, in bins over the cutoff."""
+    """Recall and precision at each of OTHER_CUTOFFS. `bins` are the scores, in bins over the cutoff."""
     return [
         {"step": step, "x": above[truth].mean(), "y": truth[above].mean(), "patients": int(above.sum())}
         for step in OTHER_CUTOFFS

@@ -15,6 +15,7 @@ Row = dict[str, Any]
 
 
 def ratio(top: Any, bottom: Any) -> Any:
+    """NaN where there is nothing to divide by."""
     return top / np.where(bottom > 0, bottom, np.nan)
 
 
@@ -30,24 +31,20 @@ def rates(tp: Any, fp: Any, fn: Any, tn: Any) -> dict[str, Any]:
 
 
 def measure(cases: np.ndarray, others: np.ndarray, labelled: np.ndarray) -> dict[str, Any]:
-    """From counts per score group, highest score first, on the last axis. AUPRC is average precision."""
+    """The metrics, from what `score_groups` gives. The groups are on the last axis. AUPRC is average precision."""
     found, raised = np.cumsum(cases, axis=-1), np.cumsum(others, axis=-1)
     positives, negatives = found[..., -1], raised[..., -1]
     tp, fp = cases @ labelled, others @ labelled
     counts = {"tp": tp, "fp": fp, "fn": positives - tp, "tn": negatives - fp}
-    return (
-        counts
-        | rates(**counts)
-        | {
-            "auroc": ratio((others * (found - cases / 2)).sum(axis=-1), positives * negatives),
-            "auprc": ratio((cases * found / np.maximum(found + raised, 1)).sum(axis=-1), positives),
-        }
-    )
+    auroc = ratio((others * (found - cases / 2)).sum(axis=-1), positives * negatives)
+    auprc = ratio((cases * found / np.maximum(found + raised, 1)).sum(axis=-1), positives)
+    return counts | rates(**counts) | {"auroc": auroc, "auprc": auprc}
 
 
 def score_groups(
     scores: np.ndarray, labels: np.ndarray, truth: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Per distinct score, highest first: the cases, the other patients, and whether they are in the cohort."""
     order = np.lexsort((~labels, -scores))
     starts = np.flatnonzero(changes(scores[order], labels[order]))
     cases, others = (np.add.reduceat(side[order], starts, dtype=float) for side in (truth, ~truth))
@@ -65,6 +62,7 @@ def with_draws(cases: np.ndarray, others: np.ndarray, labelled: np.ndarray, rng:
 
 
 def calibration(probability: np.ndarray, truth: np.ndarray) -> tuple[dict[str, float], list[Row]]:
+    """Two measures of calibration, and its curve in ten bands of probability."""
     band = np.minimum((probability * 10).astype(int), 9)
     sizes, predicted, seen = (np.bincount(band, weights, 10) for weights in (None, probability, truth))
     points = [{"x": p / n, "y": s / n, "patients": int(n)} for n, p, s in zip(sizes, predicted, seen, strict=True) if n]
@@ -76,7 +74,7 @@ def calibration(probability: np.ndarray, truth: np.ndarray) -> tuple[dict[str, f
 
 
 def precision_recall(cases: np.ndarray, others: np.ndarray) -> list[Row]:
-    """At the first cutoff that reaches each hundredth of the cases."""
+    """The curve's points, at the first cutoff that reaches each hundredth of the cases."""
     found, raised = np.cumsum(cases), np.cumsum(cases + others)
     if not found[-1]:
         return []
@@ -85,6 +83,7 @@ def precision_recall(cases: np.ndarray, others: np.ndarray) -> list[Row]:
 
 
 def metric_rows(phenotype: str, method: str, values: dict[str, Any]) -> list[Row]:
+    """Rows of `metrics`. A value is a number, or an estimate followed by the draws that give its interval."""
     rows = []
     for name, given in values.items():
         value, draws = np.atleast_1d(given)[0], np.atleast_1d(given)[1:]
@@ -103,7 +102,7 @@ def metric_rows(phenotype: str, method: str, values: dict[str, Any]) -> list[Row
 
 
 def mean_over(phenotypes: list[dict[str, Any]]) -> dict[str, np.ndarray]:
-    """A phenotype for which a metric is undefined is left out of its mean."""
+    """Each metric's mean over the phenotypes for which it is defined."""
     stacks = {
         name: np.stack([np.atleast_1d(one[name]) for one in phenotypes]) for name in phenotypes[0] if name not in COUNTS
     }
@@ -113,7 +112,7 @@ def mean_over(phenotypes: list[dict[str, Any]]) -> dict[str, np.ndarray]:
 def weighted_rates(
     labels: np.ndarray, sizes: np.ndarray, charts: np.ndarray, shares: np.ndarray, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
-    """From a sample: per prediction, its patients, the charts read and the share of cases.
+    """The rates from a sample. Each argument has an entry per side of the cutoff; `shares` are of cases.
 
     The draws are from Jeffreys' posterior, so a share of 0 or 1 still has doubt.
     """
@@ -125,7 +124,7 @@ def weighted_rates(
 
 
 def pair_metrics(verdicts: dict[tuple[str, str], str], reference: dict[tuple[str, str], str]) -> dict[str, Any]:
-    """`precision` is the paper's: the share of the listed pairs found whose verdict is the reference's."""
+    """Of verdicts on pairs. `precision` is the paper's: of the listed pairs found, the share judged right."""
     said = np.array([verdicts.get(pair) or verdicts.get(pair[::-1]) or "" for pair in reference])
     truth = np.array(list(reference.values()))
     found, decided, right = said != "", np.isin(said, ["direct", "indirect"]), said == truth

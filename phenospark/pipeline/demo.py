@@ -22,6 +22,7 @@ from phenospark.pipeline.runs.stored import Stored
 from phenospark.pipeline.sample import sheet_rows
 from phenospark.pipeline.summary import aligned
 from phenospark.report.findings import interval_words
+from phenospark.report.page import METHOD_WORDS
 from phenospark.store.files import write_file
 from phenospark.store.store import Store, open_store
 from phenospark.tables.associations import ASSOCIATIONS, POSSIBLE_EFFECT
@@ -32,23 +33,23 @@ from phenospark.tables.reviews import METRICS
 CHARTS = 60
 REVIEWER = "played from the synthetic truth"
 STUDY = Study("new diabetes with hypertension", all_of=[DIABETES, "hypertension"], cases="new")
-SEARCHES = {"any_mention": "any mention of the name", "seed_or_subtype": "the name, affirmed"}
+SEARCHES = ["any_mention", "seed_or_subtype"]
 LINKS_SHOWN = 3
 
 
 def demo(settings: Settings) -> list[str]:
     store = open_store(settings.store or "demo-store", settings.group)
-    if (current := store.head()[1]) and not store.files.names(f"{store.root}/synthetic"):
+    _, current = store.head()
+    if current and not store.files.names(f"{store.root}/synthetic"):
         raise InputError(f"{store.name} holds real results (run {current.run}): give the demo a --store of its own")
     if current and current.settings["random_seed"] != settings.random_seed:
         raise InputError(f"{store.name} holds another random seed's hospital: give the demo a new --store")
     hospital = DemoHospital(random_seed=settings.random_seed)
-    tables = {"mentions": hospital.mentions(), "knowledge": hospital.knowledge(), "gold": hospital.gold()}
-    mentions, knowledge, gold = (_written(store, f"{name}.parquet", table) for name, table in tables.items())
+    gold = _written(store, "gold.parquet", hospital.gold())
     own = Settings(
         store.root,
-        [mentions],
-        [knowledge],
+        [_written(store, "mentions.parquet", hospital.mentions())],
+        [_written(store, "knowledge.parquet", hospital.knowledge())],
         phenotypes=[Phenotype(name, [hospital.ids[name]]) for name in DISEASES],
         studies=[STUDY],
         random_seed=settings.random_seed,
@@ -57,12 +58,15 @@ def demo(settings: Settings) -> list[str]:
     )
 
     label(own)
-    found = _cohorts(Stored.current(store, "cohorts"))
-    if is_new := not len(Stored.current(store, "cohorts").model.verdicts):  # a ledger outlives a second demo
+    first = Stored.current(store, "cohorts")
+    found = _cohorts(first)
+    is_new = not len(first.model.verdicts)  # a second demo finds the first one's review in the ledger
+    if is_new:
         review(own, [_written(store, "verdicts.csv", _played_verdicts(own, hospital))], REVIEWER)
-    evaluate(own, gold, list(SEARCHES))
+    evaluate(own, gold, SEARCHES)
     associate(own)
-    cohorts, page = Stored.current(store, "cohorts"), f"{store.name}/patient.html"
+    cohorts = Stored.current(store, "cohorts")
+    page = f"{store.name}/patient.html"
     inferred = cohorts.table(COHORT).filter((pc.field("phenotype") == DIABETES) & (pc.field("basis") == "inferred"))
     explain(own, inferred.sort_by([("score", "descending")])["patient_id"][0].as_py(), [DIABETES], page)
     caution = f"A synthetic hospital of {hospital.patients:,} patients. No patient is real, and every rate is made up."
@@ -87,16 +91,18 @@ def demo(settings: Settings) -> list[str]:
 
 
 def _written(store: Store, name: str, table: pa.Table) -> str:
-    content = io.BytesIO()
-    (pyarrow.csv.write_csv if name.endswith(".csv") else pq.write_table)(table, content)
-    write_file(path := f"{store.root}/synthetic/{name}", content.getvalue(), store.files.group)
+    """The path of a new file among the demo's input."""
+    path, content = f"{store.root}/synthetic/{name}", io.BytesIO()
+    write = pyarrow.csv.write_csv if name.endswith(".csv") else pq.write_table
+    write(table, content)
+    write_file(path, content.getvalue(), store.files.group)
     return path
 
 
 def _played_verdicts(settings: Settings, hospital: DemoHospital) -> pa.Table:
     """A sheet from `sample`, filled in by looking each chart up in the truth."""
     with new_run("sample", settings) as run:
-        sheet = sheet_rows(run, Stored.current(run.store, "cohorts"), CHARTS, (), (), False)
+        sheet = sheet_rows(run, Stored.current(run.store, "cohorts"), CHARTS)
     truth = {(row["patient_id"], row["phenotype"]): row["label"] for row in hospital.gold().to_pylist()}
     filled = [row | {"verdict": "yes" if truth[row["patient_id"], row["phenotype"]] else "no"} for row in sheet]
     return pa.Table.from_pylist(filled)
@@ -134,10 +140,10 @@ def _comparison(stored: Stored) -> str:
     means = stored.table(METRICS).filter(pc.field("phenotype") == MEAN)
     values = {(row["method"], row["metric"]): row["value"] for row in means.to_pylist()}
     rows = [
-        [words, *(f"{values[method, name]:.2f}" for name in ("precision", "recall", "f1"))]
-        for method, words in ({"calibrated": "phenospark"} | SEARCHES).items()
+        [METHOD_WORDS[method], *(f"{values[method, name]:.2f}" for name in ("precision", "recall", "f1"))]
+        for method in ["calibrated", *SEARCHES]
     ]
-    return aligned(["method", "PPV", "sensitivity", "F1"], rows)
+    return aligned(["judged by", "PPV", "sensitivity", "F1"], rows)
 
 
 def _links(stored: Stored) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from phenospark.arrays import grouped
 from phenospark.phenotyping.cohorts.studies import attrition
 from phenospark.phenotyping.model import Model
 from phenospark.report.findings import aim_words, finding, prevalence_words, review_words
@@ -18,18 +19,23 @@ MAX_ROWS = 40
 
 
 def aligned(header: Sequence[str], rows: Sequence[Sequence[Any]], most: int | None = MAX_ROWS) -> str:
-    def shown(cell: Any) -> str:
-        text = f"{cell:,}" if isinstance(cell, int) else "-" if cell is None else str(cell)
-        return printable(text)
+    """A table in plain text, of at most `most` rows."""
 
-    lines = [list(header), *([shown(cell) for cell in row] for row in rows[:most])]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    text = ["  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip() for line in lines]
-    return "\n".join(text + ([f"... and {len(rows) - most:,} more"] if most and len(rows) > most else []))
+    def shown(cell: Any) -> str:
+        return printable(f"{cell:,}" if isinstance(cell, int) else "-" if cell is None else str(cell))
+
+    cells = [list(header), *([shown(cell) for cell in row] for row in rows[:most])]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    if most and len(rows) > most:
+        lines.append(f"... and {len(rows) - most:,} more")
+    return "\n".join(lines)
 
 
 def caveats(profile: pa.Table, section: Section) -> list[str]:
-    lines = [f"The input never assessed {' or '.join(missing)}."] if (missing := never_assessed(profile)) else []
+    """What the user should know of the input: the context that it lacks, how it was read, and what was rejected."""
+    missing = never_assessed(profile)
+    lines = [f"The input never assessed {' or '.join(missing)}."] if missing else []
     lines += remarks(section)
     for name, what in (("rejects", "mention"), ("knowledge", "knowledge")):
         rejects = section.tables[name].facts["rejects"] if name in section.tables else {}
@@ -52,21 +58,18 @@ def input_summary(profile: pa.Table) -> list[str]:
     sections = [(value or "unknown", count) for (measure, value), count in counts.most_common() if measure == "section"]
     sources = {value: count for (measure, value), count in counts.most_common() if measure == "source"}
     by_source = ", ".join(f"{name or 'notes'} {count:,}" for name, count in sources.items())
-    return [
+    lines = [
         f"{counts['total', 'patients']:,} patients, {counts['total', 'notes']:,} notes, {mentions:,} mentions",
         f"negated {share('negated', 'true')} (unknown {share('negated', None)}), "
         f"family or other {share('experiencer', 'family', 'other')} (unknown {share('experiencer', None)})",
         "commonest sections: " + ", ".join(f"{name[:40]} {count / mentions:.0%}" for name, count in sections[:5]),
-        *[f"mentions by source: {by_source}"] * any(sources),
     ]
+    return [*lines, f"mentions by source: {by_source}"] if any(sources) else lines
 
 
 def cohort_summary(model: Model, tallies: pa.Table, with_changes: bool) -> list[str]:
     counts, rows = tally_counts(tallies), []
-    own = {
-        row["phenotype"]: row["influence"]
-        for row in reversed(model.nodes.filter(pc.field("role") == "seed").to_pylist())
-    }
+    seeds = dict(grouped(model.nodes.filter(pc.field("role") == "seed"), "phenotype"))
     for fit in model.phenotypes.to_pylist():
         name = fit["phenotype"]
         row = {
@@ -78,11 +81,11 @@ def cohort_summary(model: Model, tallies: pa.Table, with_changes: bool) -> list[
             row["possible"] = total(counts, name, "possible")
             row["prevalence"] = prevalence_words(prevalence(counts, fit), fit, "{:.1%}".format)
         if model.method == "paper":
-            row["seed's own influence"] = f"{own[name]:.2f}"
+            row["seed's own influence"] = f"{seeds[name]['influence'][0].as_py():.2f}"
         if with_changes:
             row |= {change: round(counts[name, "change"].get(change, 0)) for change in ("entered", "left")}
         rows.append(row | {"status": fit["status"]})
-    header = list(dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row))
+    header = max((list(row) for row in rows), key=len)
     patients = total(counts, model.names[0].as_py(), "patients")
     return [
         f"{patients:,} patients, method {model.method}",
@@ -93,7 +96,7 @@ def cohort_summary(model: Model, tallies: pa.Table, with_changes: bool) -> list[
 
 def study_summary(model: Model, tallies: pa.Table) -> list[str]:
     steps = attrition(model, tallies).to_pylist()
-    rows = [[one["phenotype"] * (not one["step"]), one["criterion"], one["patients"]] for one in steps]
+    rows = [["" if one["step"] else one["phenotype"], one["criterion"], one["patients"]] for one in steps]
     return [aligned(["study", "criterion", "patients left"], rows)] if rows else []
 
 
@@ -105,10 +108,12 @@ def _findings(model: Model, counts: Tallies) -> Iterator[str]:
 
 
 def printable(text: str) -> str:
+    """Without control characters, which a name could send to the terminal."""
     return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
 def locations(store: Store, section: Section, names: list[str]) -> list[str]:
+    """A line on where each of these tables is stored."""
     return [
         f"{name}: {without_scheme(store.root)}/{section.tables[name].paths[0]}"
         for name in names

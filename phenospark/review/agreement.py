@@ -32,7 +32,8 @@ def agreement(ledger: Ledger) -> list[Row]:
     """Per phenotype and pair of reviewers. Only first verdicts count: later ones may follow a talk between them."""
     said = defaultdict(list)
     for (name, _), entries in ledger.entries.items():
-        firsts = {one["reviewer"]: one["verdict"] for one in reversed(entries) if one["round"] == entries[0]["round"]}
+        first_round = [one for one in entries if one["round"] == entries[0]["round"]]
+        firsts = {one["reviewer"]: one["verdict"] for one in reversed(first_round)}
         for pair in combinations(sorted(who for who in firsts if firsts[who] is not None), 2):
             said[name, pair].append([firsts[who] for who in pair])
     return [
@@ -48,6 +49,6 @@ def agreement(ledger: Ledger) -> list[Row]:
 
 
 def kappa(one: np.ndarray, other: np.ndarray) -> float | None:
-    """Cohen's. It is undefined where both reviewers gave one and the same verdict throughout."""
+    """Cohen's kappa. It is undefined where both reviewers gave one and the same verdict throughout."""
     by_chance = one.mean() * other.mean() + (1 - one.mean()) * (1 - other.mean())
     return None if by_chance == 1 else float(((one == other).mean() - by_chance) / (1 - by_chance))

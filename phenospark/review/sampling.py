@@ -30,14 +30,15 @@ def histograms(bins: np.ndarray) -> np.ndarray:
     return np.array([np.bincount(column[column != READ] + BINS, minlength=len(MIDDLES)) for column in bins.T])
 
 
-def worth(histogram: np.ndarray) -> np.ndarray:
+def bin_shares(histogram: np.ndarray) -> np.ndarray:
     """The share of a sheet that each bin of scores deserves, from its unread patients."""
-    doubt, members = expit(MIDDLES) * expit(-MIDDLES), histogram[IN_COHORT].sum()
+    doubt = expit(MIDDLES) * expit(-MIDDLES)
+    members = histogram[IN_COHORT].sum()
     counted = histogram * np.where(IN_COHORT, members / (members + SMALL_COHORT), 1)
-    purposes = counted * np.array([IN_COHORT, ~IN_COHORT * np.sqrt(doubt), doubt**2])
-    totals = np.r_[members, purposes[1:].sum(axis=1)]
-    found = SHARES / totals.clip(1e-30) @ purposes
-    return found / max(found.sum(), 1e-30)
+    for_ppv, for_missed, for_cutoff = counted * IN_COHORT, counted * (~IN_COHORT * np.sqrt(doubt)), counted * doubt**2
+    totals = np.array([members, for_missed.sum(), for_cutoff.sum()])
+    shares = SHARES / totals.clip(1e-30) @ np.array([for_ppv, for_missed, for_cutoff])
+    return shares / max(shares.sum(), 1e-30)
 
 
 def allocate(sizes: np.ndarray, shares: np.ndarray, wanted: int) -> np.ndarray:
@@ -49,19 +50,23 @@ def allocate(sizes: np.ndarray, shares: np.ndarray, wanted: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Strata:
-    of_bins: np.ndarray
+    """Of one phenotype's unread patients."""
+
+    of_bins: np.ndarray  # each bin's stratum
     sizes: np.ndarray
-    quotas: np.ndarray
+    quotas: np.ndarray  # the charts to draw from each
 
     @classmethod
     def of(cls, histogram: np.ndarray, size: int) -> "Strata":
-        """Adjacent bins, on one side of the cutoff, that deserve a few charts together."""
-        shares = worth(histogram)
-        of_bins = np.cumsum(changes((np.cumsum(shares) - shares / 2) * size // STRATUM_CHARTS, IN_COHORT)) - 1
+        """Each stratum is adjacent bins, on one side of the cutoff, that deserve a few charts together."""
+        shares = bin_shares(histogram)
+        charts_below = (np.cumsum(shares) - shares / 2) * size
+        of_bins = np.cumsum(changes(charts_below // STRATUM_CHARTS, IN_COHORT)) - 1
         sizes = np.bincount(of_bins, histogram).astype(int)
         return cls(of_bins, sizes, allocate(sizes, np.bincount(of_bins, shares), size))
 
     def best(self, strata: np.ndarray, tickets: np.ndarray) -> np.ndarray:
+        """The places of the lowest tickets in each stratum, up to its quota."""
         order = np.argsort(tickets, kind="stable")
         return np.concatenate([order[strata[order] == number][:quota] for number, quota in enumerate(self.quotas)])
 
@@ -80,19 +85,19 @@ class Design:
         return {name: Strata.of(histogram, self.size) for name, histogram in self.histograms.items()}
 
     def candidates(self, patients: pa.Array, bins: np.ndarray) -> Iterator[pa.Table]:
-        """Those of some patients who may be drawn. `bins` has a column per phenotype."""
+        """Of one batch of patients, those who may yet be drawn. `bins` has a column per phenotype."""
         # New tickets for each round: the last one took the lowest, and more of them in some strata than in others.
         salts = {number: zlib.crc32(f"{self.random_seed} {number}".encode()) for number in self.rounds.values()}
         tickets = {number: lottery(patients, salt) for number, salt in salts.items()}
         for (name, own), column in zip(self.strata.items(), bins.T, strict=True):
-            strata, ticket = np.where(column == READ, -1, own.of_bins[column + BINS]), tickets[self.rounds[name]]
+            strata = np.where(column == READ, -1, own.of_bins[column + BINS])
+            ticket = tickets[self.rounds[name]]
             best = own.best(strata, ticket)
-            yield pa.table(
-                [pa.repeat(name, len(best)), strata[best], ticket[best], patients.take(best)], TICKETS.names
-            ).cast(TICKETS)
+            columns = [pa.repeat(name, len(best)), strata[best], ticket[best], patients.take(best)]
+            yield pa.table(columns, TICKETS.names).cast(TICKETS)
 
     def narrowed(self, candidates: pa.Table) -> pa.Table:
-        """Those that are drawn if there are no others."""
+        """Of the candidates from several batches, those who may yet be drawn."""
         parts = [
             rows.take(self.strata[name].best(rows["stratum"].to_numpy(), rows["ticket"].to_numpy()))
             for name, rows in grouped(candidates.sort_by("patient_id"), "phenotype")
@@ -110,7 +115,7 @@ class Design:
 
 
 def with_ids(rows: list[Row], random_seed: int) -> list[Row]:
-    """In an order that gives nothing away."""
+    """The rows with review ids, in an order that gives no label away."""
     rows = sorted(rows, key=lambda row: (row["phenotype"], row["patient_id"]))
     order = np.random.default_rng(random_seed).permutation(len(rows))
     shuffled = sorted((rows[index] for index in order), key=lambda row: row["phenotype"])
@@ -122,11 +127,13 @@ def with_ids(rows: list[Row], random_seed: int) -> list[Row]:
 def shared_out(rows: list[Row], reviewers: list[str], overlap: float) -> dict[str, list[Row]]:
     """Each reviewer's rows. Evenly spaced ones go to the next reviewer too, and nothing marks them."""
     sheets: dict[str, list[Row]] = {name: [] for name in reviewers}
-    twice = 0
+    doubled = 0
     for number, row in enumerate(rows):
-        shared = int((number + 1) * overlap + 1e-9) > twice
-        first = twice if shared else number - twice
-        for name in dict.fromkeys(reviewers[(first + step) % len(reviewers)] for step in range(1 + shared)):
+        if int((number + 1) * overlap + 1e-9) > doubled:
+            turns = [doubled, doubled + 1]
+            doubled += 1
+        else:
+            turns = [number - doubled]
+        for name in {reviewers[turn % len(reviewers)] for turn in turns}:
             sheets[name].append(row)
-        twice += shared
     return sheets

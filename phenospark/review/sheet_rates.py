@@ -10,8 +10,6 @@ from phenospark.evaluation import metrics
 from phenospark.review.ledger import Row
 from phenospark.tables.reviews import METRICS
 
-LABELS = np.array([True, False])
-
 
 def sheet_rates(key: list[Row], verdicts: dict[str, bool], random_seed: int) -> pa.Table:
     """The `metrics` table. Unjudged charts are taken to be like the judged ones of their stratum."""
@@ -19,9 +17,10 @@ def sheet_rates(key: list[Row], verdicts: dict[str, bool], random_seed: int) -> 
     for row in key:
         drawn[row["phenotype"]].append(row)
     for name, own in drawn.items():
-        if not (read := [row for row in own if row["review_id"] in verdicts]):
+        read = [row for row in own if row["review_id"] in verdicts]
+        if not read:
             continue
-        labels = LABELS[np.isin(LABELS, [row["label"] for row in own])]
+        labels = np.unique([row["label"] for row in own])[::-1]
         if len({row["label"] for row in read}) < len(labels):
             raise InputError(f"{name}: too few charts have a verdict yet, since one side of the cutoff has none")
         sizes, charts, shares = np.array([_side(own, verdicts, label) for label in labels]).T
@@ -31,7 +30,7 @@ def sheet_rates(key: list[Row], verdicts: dict[str, bool], random_seed: int) -> 
 
 
 def _side(key: list[Row], verdicts: dict[str, bool], label: bool) -> tuple[int, float, float]:
-    """Its patients; how many charts of equal chance its own are worth (Kish); and its share of cases."""
+    """For one side of the cutoff: its patients, Kish's effective number of its charts, and its share of cases."""
     sizes = {row["stratum"]: row["stratum_patients"] for row in key if row["label"] == label}
     read = [row for row in key if row["label"] == label and row["review_id"] in verdicts]
     counts = Counter(row["stratum"] for row in read)

@@ -15,7 +15,7 @@ from phenospark.phenotyping.relations import Target
 from phenospark.phenotyping.scoring.evidence import evidence_of
 from phenospark.phenotyping.scoring.labelling import score_rows
 from phenospark.phenotyping.scoring.scorer import scorers
-from phenospark.phenotyping.scoring.verdicts import seen
+from phenospark.phenotyping.scoring.verdicts import record_extents
 from phenospark.tables.counts import named_patients, tally_counts, total
 from phenospark.tables.reviews import REVIEWED
 from tests.helpers import records_of
@@ -47,7 +47,7 @@ def record(notes):
 
 def reviewed(notes, verdict, read_on=None):
     chart = {"phenotype": "gout", "patient_id": "p", "verdict": verdict, "read_on": read_on}
-    [extent] = seen(record(notes), gout(), [chart]).values()
+    [extent] = record_extents(record(notes), gout(), [chart]).values()
     return replace(gout(), verdicts=REVIEWED.from_rows([chart | extent]))
 
 

@@ -35,8 +35,9 @@ def test_sheets_are_blind_and_new_and_evaluate_only_scores_them(spark, labelled,
     store = shutil.copytree(labelled, tmp_path / "s")
     job = ["sample", "--store", store, "--phenotype", "disease_0", "--size", 60]
     ok(*job, "--to", tmp_path / "sheet.xlsx")
-    ok(*job, "--to", tmp_path / "lost.csv", "--again")
-    ok(*job, "--to", tmp_path / "next.csv")
+    ok(*job, "--to", tmp_path / "lost.csv", "--again", "--size", 10**6)  # it draws none, so the size is no matter
+    said = ok(*job, "--to", tmp_path / "next round.csv")
+    assert f"review --verdicts '{tmp_path}/next round.csv' --store" in said
     assert "exists" in refused(*job, "--to", tmp_path / "sheet.xlsx")
     assert "different names" in refused(*job, "--to", tmp_path / "x.csv", "--reviewers", "ann,../bo")
     assert "no row has a verdict" in refused("evaluate", "--gold", tmp_path / "sheet.xlsx", "--store", store)
@@ -45,7 +46,8 @@ def test_sheets_are_blind_and_new_and_evaluate_only_scores_them(spark, labelled,
     header, *rows = book.active.rows
     assert [cell.value for cell in header] == ["review_id", "patient_id", "phenotype", "notes", "verdict"]
     assert len(rows) == 60 and all(row[3].value and not row[4].value for row in rows)
-    lost, later = ([row["patient_id"] for row in rows_of(tmp_path / name)] for name in ("lost.csv", "next.csv"))
+    lost = [row["patient_id"] for row in rows_of(tmp_path / "lost.csv")]
+    later = [row["patient_id"] for row in rows_of(tmp_path / "next round.csv")]
     assert [row[1].value for row in rows] == lost and len({*lost, *later}) == 120
     for row in rows:
         row[4].value = "Yes" if gold[row[1].value, "disease_0"] else "no"

@@ -2,9 +2,8 @@
 
 import json
 from collections import Counter
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,25 +19,25 @@ from phenospark.phenotyping.model import Model
 from phenospark.phenotyping.refitting.panel import UNREAD
 from phenospark.phenotyping.refitting.weights import Weights
 from phenospark.review.estimates import STEP, Estimates, Patients
-from phenospark.review.learning import Lesson, best_cutoff
+from phenospark.review.regression import Regression, best_cutoff
 from phenospark.tables.cohorts import FROM_REVIEW, PHENOTYPES
 from phenospark.tables.counts import OTHER_CUTOFFS
 
 MIN_CHARTS = 10  # fewer only label their own patients
-POSSIBLE_BELOW = 1.0  # the cutoff, in log odds: about the doubt that a review leaves in a score
+POSSIBLE_BELOW = 1.0  # how far under the cutoff a patient is `possible`: about the doubt that a review leaves
 UNSET = dict.fromkeys(name for name, *_ in FROM_REVIEW)
 Row = dict[str, Any]
 
 
 def label_free(model: Model, names: list[str]) -> Model:
-    """With these phenotypes as they were before any review or aim."""
+    """The model with these phenotypes as they were before any review or aim."""
 
     def restored(table: pa.Table, *columns: str) -> pa.Table:
         wanted = pc.is_in(table["phenotype"], strings(names))
         for name in columns:
             old = table[f"label_free_{name}"]
-            now = {name: pc.if_else(wanted, pc.coalesce(old, table[name]), table[name])}
-            table = with_columns(table, **now, **{f"label_free_{name}": pc.if_else(wanted, None, old)})
+            values = pc.if_else(wanted, pc.coalesce(old, table[name]), table[name])
+            table = with_columns(table, **{name: values, f"label_free_{name}": pc.if_else(wanted, None, old)})
         return table
 
     chosen = set(names)
@@ -52,7 +51,10 @@ def label_free(model: Model, names: list[str]) -> Model:
 
 
 def refitted(model: Model, panel: pa.Table, verdicts: pa.Table, aims: dict[str, Row]) -> Model:
-    """`aims` has the `aim` columns of each label-free phenotype that is to change. The panel points at `verdicts`."""
+    """The model with its aims applied, and refitted for the phenotypes in the panel, whose entries are in `verdicts`.
+
+    `aims` has the `aim` columns of each phenotype that is to change. Those phenotypes must be label-free.
+    """
     rows, fits = dict(grouped(panel, "phenotype")), []
     for fit in model.phenotypes.to_pylist():
         name = fit["phenotype"]
@@ -72,92 +74,110 @@ def _with_cutoff(fit: Row, cutoff: float) -> Row:
     return {"cutoff": cutoff, "possible_cutoff": None if possible is None else min(possible, cutoff)}
 
 
-@dataclass(frozen=True)
+class Scores(NamedTuple):
+    """Of the panel's rows."""
+
+    fitted: np.ndarray
+    cross_validated: np.ndarray  # a chart's is from a fit that has not seen its verdict
+    held_back: np.ndarray  # no score would put the patient in the cohort
+
+
 class Refit:
-    """Of one phenotype."""
+    """Of one phenotype, from its row of `phenotypes` and its rows of the panel."""
 
-    fit: Row
-    panel: pa.Table
-    verdicts: pa.Table
-
-    def _column(self, name: str) -> np.ndarray:
-        return self.panel[name].to_numpy()
-
-    @cached_property
-    def _read(self) -> np.ndarray:
-        return self._column("entry") != UNREAD
-
-    @cached_property
-    def _charts(self) -> pa.Table:
-        return self.verdicts.take(self._column("entry")[self._read])
-
-    @cached_property
-    def _drawn(self) -> np.ndarray:
-        return flags(self._charts["chance"].is_valid())
+    def __init__(self, fit: Row, panel: pa.Table, verdicts: pa.Table) -> None:
+        self.fit, self.panel = fit, panel
+        self.sums, self.patients = panel["sum"].to_numpy(), panel["patients"].to_numpy()
+        self.named, self.held_back = panel["named"].to_numpy(), panel["held"].to_numpy()
+        entries = panel["entry"].to_numpy()
+        self.is_read = entries != UNREAD
+        self.charts = verdicts.take(entries[self.is_read])
+        self.is_drawn = flags(self.charts["chance"].is_valid())  # per chart
+        self.has_estimates = self.is_drawn.sum() >= MIN_CHARTS
 
     def applied_to(self, model: Model) -> tuple[Model, Row]:
         """The model with the new weights, and the new columns of `phenotypes`."""
-        fit: Row = {"charts": len(self._charts), "drawn_charts": int(self._drawn.sum())}
-        scores, held = np.array([self._column("sum")] * 2), self._column("held")
-        learns = self.fit["method"] == "calibrated" and len(self._charts) >= MIN_CHARTS
+        new: Row = {"charts": len(self.charts), "drawn_charts": int(self.is_drawn.sum())}
+        scores = Scores(self.sums, self.sums, self.held_back)
+        learns = self.fit["method"] == "calibrated" and len(self.charts) >= MIN_CHARTS
         if learns:
-            held = held & self._column("named")
-            model, scores, learned = self._learned(model, held)
-            fit |= learned
-        if self._drawn.sum() >= MIN_CHARTS:
-            fit |= self._estimated(self.fit | fit, scores, held)
+            model, scores, learned = self._learned(model)
+            new |= learned
+        if self.has_estimates:
+            new |= self._estimated(self.fit | new, scores)
         if learns and self.fit["possible_cutoff"] is not None:
-            fit["possible_cutoff"] = (self.fit | fit)["cutoff"] - POSSIBLE_BELOW
-        return model, fit
+            new["possible_cutoff"] = (self.fit | new)["cutoff"] - POSSIBLE_BELOW
+        return model, new
 
-    def _learned(self, model: Model, held: np.ndarray) -> tuple[Model, np.ndarray, Row]:
-        """Also gives the panel's new scores, in two rows: as they are, and with the charts' cross-validated."""
-        weights, patients = Weights(model, self.fit["phenotype"]), self._column("patients")
-        (nodes, starts), values = from_lists(self.panel["nodes"]), from_lists(self.panel["activation"])[0]
+    def _learned(self, model: Model) -> tuple[Model, Scores, Row]:
+        """The model with the weights that the verdicts teach, the panel's new scores, and the changed columns."""
+        weights = Weights(model, self.fit["phenotype"])
+        nodes, starts = from_lists(self.panel["nodes"])
+        values, _ = from_lists(self.panel["activation"])
         activation = sparse.csr_array((values, nodes, starts), (len(self.panel), len(weights.nodes)))
-        length = np.average(self._column("length"), weights=patients)
-        terms = weights.terms(activation, self._column("length") - length)
-        taught, usable = self._read & ~held, ~held[self._read]
-        charts = self._column("sum")[taught], terms[taught], flags(self._charts["verdict"])[usable], self._drawn[usable]
-        usual = np.average(expit(self._column("sum")), weights=patients)
-        lesson = Lesson(*charts, weights.directions(), weights.lowest(), usual)
-        changes = lesson.changes().round(4)
-        scores = self._column("sum") + terms @ changes
-        fit: Row = {
+        lengths = self.panel["length"].to_numpy()
+        mean_length = np.average(lengths, weights=self.patients)
+        terms = weights.terms(activation, lengths - mean_length)
+
+        held_back = self.held_back & self.named  # a refitted model no longer holds the unnamed back
+        teaching_rows, teaching_charts = self.is_read & ~held_back, ~held_back[self.is_read]
+        regression = Regression(
+            scores=self.sums[teaching_rows],
+            terms=terms[teaching_rows],
+            verdicts=flags(self.charts["verdict"])[teaching_charts],
+            drawn=self.is_drawn[teaching_charts],
+            directions=weights.directions(),
+            lowest=weights.lowest(),
+            mean_probability=np.average(expit(self.sums), weights=self.patients),
+        )
+        changes = regression.changes().round(4)
+        fitted = self.sums + terms @ changes
+        cross_validated = fitted.copy()
+        if self.has_estimates:
+            cross_validated[teaching_rows] = regression.cross_validated()
+
+        length_change, intercept_change = changes[-2:]
+        new: Row = {
             "status": "refitted",
             "inference": "review",
-            "intercept": self.fit["intercept"] + changes[-1] - changes[-2] * length,
-            "length_weight": self.fit["length_weight"] + changes[-2],
+            "intercept": self.fit["intercept"] + intercept_change - length_change * mean_length,
+            "length_weight": self.fit["length_weight"] + length_change,
         }
-        # A cutoff that the user gave to `label` is a choice too.
+        # A cutoff that the user gave to `label` is a choice too, and is kept.
         if self.fit["aim"] != "cutoff" and np.isclose(expit(self.fit["cutoff"]), CalibratedSettings().cutoff):
-            fit["cutoff"] = best_cutoff(scores[~held], patients[~held])
-        unseen = scores.copy()
-        if self._drawn.sum() >= MIN_CHARTS:
-            unseen[taught] = lesson.cross_validated()
-        return weights.changed(changes), np.array([scores, unseen]), fit
+            new["cutoff"] = best_cutoff(fitted[~held_back], self.patients[~held_back])
+        return weights.changed(changes), Scores(fitted, cross_validated, held_back), new
 
-    def _estimated(self, fit: Row, scores: np.ndarray, held: np.ndarray) -> Row:
-        patients, margins, odds = self._column("patients"), np.where(held, -np.inf, scores - fit["cutoff"]), scores[1]
-        if fit["method"] != "calibrated":  # its scores are no log odds: assume that a third of the cases are missed
-            margins = np.where(margins > 0, 1.0, -1.0)
-            share = np.average(margins[0] > 0, weights=patients)
-            odds = np.where(margins[0] > 0, 1.0, logit(np.clip(share / 2, 1e-5, 0.3)))
-        verdict, weight = np.full(len(odds), np.nan), np.zeros(len(odds))
-        verdict[self._read] = flags(self._charts["verdict"])
-        # Each round is a sample of its own, and counts by its size.
-        rounds = self._charts["round"].to_numpy()
-        sizes = Counter(rounds[self._drawn])
-        weight[self._read] = np.nan_to_num([sizes[one] for one in rounds] / self._charts["chance"].to_numpy())
-        estimates = Estimates(Patients(patients, margins[0], margins[1], odds, self._column("named"), verdict, weight))
+    def _estimated(self, fit: Row, scores: Scores) -> Row:
+        """The columns of the estimates, and the cutoff for a target."""
+        rows = self._for_estimates(fit, scores)
+        estimates = Estimates(rows)
         if fit["method"] != "calibrated":
             return estimates.columns()
         step, aimed = 0, Row()
         if fit["aim"] not in (None, "cutoff"):
             # No target lets in the patients who have no evidence at all, unless the review itself did.
-            blank = np.diff(from_lists(self.panel["nodes"])[1]) == 0
-            lowest = min(0, margins[0, blank & ~self._read].max(initial=-np.inf) + STEP)
+            is_blank = pc.list_value_length(self.panel["nodes"]).to_numpy() == 0
+            lowest = min(0, rows.fitted_margin[is_blank & ~self.is_read].max(initial=-np.inf) + STEP)
             step, met = estimates.step_for(Aim(fit["aim"], fit["aim_value"]), lowest)
             aimed = _with_cutoff(fit, fit["cutoff"] + step * STEP) | {"aim_met": met}
         moves = np.array(OTHER_CUTOFFS) * METHODS["calibrated"].bin_width
         return estimates.columns(step) | estimates.by_cutoff(step, moves) | aimed
+
+    def _for_estimates(self, fit: Row, scores: Scores) -> Patients:
+        fitted_margin = np.where(scores.held_back, -np.inf, scores.fitted - fit["cutoff"])
+        margin = np.where(scores.held_back, -np.inf, scores.cross_validated - fit["cutoff"])
+        odds = scores.cross_validated
+        if fit["method"] != "calibrated":  # its scores are no log odds: assume that a third of the cases are missed
+            member = fitted_margin > 0
+            fitted_margin = margin = np.where(member, 1.0, -1.0)
+            missed = np.clip(np.average(member, weights=self.patients) / 2, 1e-5, 0.3)
+            odds = np.where(member, 1.0, logit(missed))
+
+        verdict, weight = np.full(len(odds), np.nan), np.zeros(len(odds))
+        verdict[self.is_read] = flags(self.charts["verdict"])
+        # Each round is a sample of its own, and counts by its size.
+        rounds = self.charts["round"].to_numpy()
+        sizes = Counter(rounds[self.is_drawn])
+        weight[self.is_read] = np.nan_to_num([sizes[one] for one in rounds] / self.charts["chance"].to_numpy())
+        return Patients(self.patients, fitted_margin, margin, odds, self.named, verdict, weight)

@@ -79,7 +79,7 @@ def _notes_with(by_note: sparse.csr_array, anchors: sparse.csr_array) -> np.ndar
     return (by_note @ anchors).toarray()[:, 0] > 0
 
 
-def seen(records: Records, model: Model, charts: list[Row]) -> dict[Chart, Row]:
+def record_extents(records: Records, model: Model, charts: list[Row]) -> dict[Chart, Row]:
     """Per chart that has a record: the seeds, and how far the record goes, or went on the day that it was `read_on`."""
     found: dict[Chart, Row] = {}
     for name, own in grouped(pa.Table.from_pylist(charts, READ_CHARTS), "phenotype"):

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from phenospark.arrays import grouped, strings
+from phenospark.arrays import strings
 from phenospark.config.phenotypes import Aim
 from phenospark.errors import InputError
 from phenospark.mentions.records import Corpus
@@ -28,15 +28,16 @@ AIM_COLUMNS = ("aim", "aim_value", "aim_from")
 
 
 def stored_ledger(store: Store, section: Section | None) -> Ledger:
+    """The ledger in a manifest's `review` section."""
     if not section:
         return Ledger()
     aims = {name: Aim(*aim) for name, aim in section.facts.get("aims", {}).items()}
-    key, verdicts = map(Stored(store, section).table_or_empty, (REVIEW, VERDICTS))
-    return Ledger(key, verdicts, aims)
+    stored = Stored(store, section)
+    return Ledger(stored.table_or_empty(REVIEW), stored.table_or_empty(VERDICTS), aims)
 
 
 def ledger_of(work: Workspace) -> Ledger:
-    """Without those who have opted out. Only a store has one."""
+    """The current ledger, without those who have opted out. It is empty where there is no store."""
     ledger = stored_ledger(work.store, work.earlier("review")) if isinstance(work, Run) else Ledger()
     return replace(ledger, key=_remaining(work, ledger.key), verdicts=_remaining(work, ledger.verdicts))
 
@@ -46,7 +47,7 @@ def _remaining(work: Workspace, rows: pa.Table) -> pa.Table:
 
 
 def ledger_key(work: Workspace) -> str:
-    """For the fingerprint of a stage that depends on the ledger."""
+    """A digest, for the fingerprint of a stage that depends on the ledger."""
     ledger = ledger_of(work)
     return digest(ledger.verdicts.drop_columns("patient_id").sort_by("entry").to_pydict(), ledger.aims)
 
@@ -64,23 +65,32 @@ def outdated(work: Workspace, model: Model) -> dict[str, str]:
     """The phenotypes whose verdicts or aim are not those that the model has taken in, each with the reason."""
     ledger = ledger_of(work).about(model.seeds)
     aims = _aims(work, model, ledger)
-    moved = [
-        fit["phenotype"] for fit in model.phenotypes.to_pylist() if not aims[fit["phenotype"]].items() <= fit.items()
-    ]
-    behind = ledger.ahead_of(_remaining(work, model.verdicts), model.names.to_pylist())
-    return dict.fromkeys(moved, "cutoff changed") | dict.fromkeys(behind, "chart review")
+    reasons = {}
+    for fit in model.phenotypes.select(["phenotype", *AIM_COLUMNS]).to_pylist():
+        if any(fit[column] != value for column, value in aims[fit["phenotype"]].items()):
+            reasons[fit["phenotype"]] = "cutoff changed"
+    for name in ledger.ahead_of(_remaining(work, model.verdicts), model.names.to_pylist()):
+        reasons[name] = "chart review"
+    return reasons
 
 
 def _aims(work: Workspace, model: Model, ledger: Ledger) -> dict[str, dict[str, Any]]:
-    """The config's, else the one given to `review`. A job that is not given a phenotype keeps its config's."""
-    listed, found = {one.name: one.aim for one in work.settings.phenotypes}, {}
-    for name, kind, value, source in zip(
-        *model.phenotypes.select(["phenotype", *AIM_COLUMNS]).to_pydict().values(), strict=True
-    ):
-        own = listed.get(name, Aim(kind, value) if source == "config" else None)
-        aim = (*own, "config") if own else (*ledger.aims[name], "review") if name in ledger.aims else (None,) * 3
-        found[name] = dict(zip(AIM_COLUMNS, aim, strict=True))
-    return found if model.method == "calibrated" else {name: {} for name in found}
+    """Each phenotype's AIM_COLUMNS as they should be: from the config, else from a flag of `review`."""
+    if model.method != "calibrated":
+        return {name: {} for name in model.names.to_pylist()}
+    fits = model.phenotypes.select(["phenotype", *AIM_COLUMNS]).to_pylist()
+    # A job that is not given a phenotype keeps what its config last said.
+    in_config: dict[str, Aim | None] = {
+        fit["phenotype"]: Aim(fit["aim"], fit["aim_value"]) for fit in fits if fit["aim_from"] == "config"
+    }
+    in_config |= {one.name: one.aim for one in work.settings.phenotypes}
+    aims: dict[str, dict[str, Any]] = {}
+    for name in model.names.to_pylist():
+        aims[name] = dict.fromkeys(AIM_COLUMNS)
+        if aim := in_config.get(name) or ledger.aims.get(name):
+            source = "config" if in_config.get(name) else "review"
+            aims[name] = {"aim": aim.kind, "aim_value": aim.value, "aim_from": source}
+    return aims
 
 
 def check_aims(method: str, aims: Sequence[Aim | None]) -> None:
@@ -89,19 +99,21 @@ def check_aims(method: str, aims: Sequence[Aim | None]) -> None:
 
 
 def updated(work: Workspace, corpus: Corpus, model: Model) -> Model:
-    """With its outdated phenotypes refitted, each from its label-free form: the order of the rounds is no matter."""
+    """The model with its outdated phenotypes refitted. Each starts from its label-free form and the whole ledger."""
     check_aims(model.method, [one.aim for one in work.settings.phenotypes])
     everything = ledger_of(work)
     ledger = everything.about(model.seeds)
     if aside := len(everything.verdicts) - len(ledger.verdicts):
         log.warning("%s verdicts are set aside: their phenotype has none of the seeds that it had then", f"{aside:,}")
-    if not (names := list(outdated(work, model))):
+    names = list(outdated(work, model))
+    if not names:
         return model
-    aims, verdicts = _aims(work, model, ledger), ledger.settled().filter(pc.field("phenotype").isin(strings(names)))
+    aims = _aims(work, model, ledger)
+    verdicts = ledger.settled().filter(pc.field("phenotype").isin(strings(names)))
     model = label_free(model, names)
     panel = PANEL.empty_table()
     if len(verdicts):
-        read = replace(model.only([name for name, _ in grouped(verdicts, "phenotype")]), verdicts=verdicts)
+        read = replace(model.only(pc.unique(verdicts["phenotype"]).to_pylist()), verdicts=verdicts)
         with work.stage("refit"):
             panel = panel_of(corpus, read)
     model = refitted(model, panel, verdicts, {name: aims[name] for name in names})
