@@ -5,12 +5,14 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from phenospark.arrays import strings
 from phenospark.errors import InputError
 from phenospark.mentions.spellings import ICD_DIAGNOSES, SourceCode, folded_code
-from phenospark.readers.cells.ids import CUI
+from phenospark.readers.cells.ids import CUI, are_cuis
 from phenospark.readers.cells.joins import is_thin
 from phenospark.readers.cells.results import split_result
 from phenospark.readers.knowledge.formats import Knowledge, renamed_ends
@@ -24,23 +26,27 @@ MOST_CODES = 1_000_000  # in the user's own triples
 Readings = dict[str, frozenset[str]]  # of one id: per vocabulary that has it, the standard concepts
 
 
-def readings_of(ids: Iterable[str], knowledge: Knowledge, or_broader: bool) -> dict[str, Readings]:
-    """What each id may stand for.
+def readings_of(ids: Iterable[str] | pa.Array, knowledge: Knowledge, or_broader: bool) -> dict[str, Readings]:
+    """What each id may stand for. One that is neither a code nor retired has no reading, and is not among the keys.
 
     With `or_broader`, an ICD diagnosis that no vocabulary has is read as the nearest code above it.
     """
-    codes = {one: SourceCode.of(one) for one in ids}
-    has_codes = "code" in knowledge.term_kinds
+    given, has_codes = strings(ids), "code" in knowledge.term_kinds
+    # There may be a million ids, so Python sees only those that a rule could change.
+    may_be_code = pc.invert(are_cuis(given)) if has_codes else pc.match_substring(given, ":")
+    codes = {one: SourceCode.of(one) for one in given.filter(may_be_code).to_pylist()}
     asked = {
         one: [code, *(code.broader() if or_broader else [])]
         for one, code in codes.items()
-        if not CUI.fullmatch(one) and (has_codes or code.vocabulary in OMOP_VOCABULARIES.values())
+        if has_codes or code.vocabulary in OMOP_VOCABULARIES.values()
     }
     own, known = _known(asked, knowledge) if asked else (set(), {})
     found = {one: _matches(one, asked.get(one, []), known, has_codes) for one in codes}
     matched = {cui for by_vocabulary in found.values() for cuis in by_vocabulary.values() for cui in cuis}
-    current = current_concepts(matched | own | set(codes), knowledge)
-    readings = {}
+    current = current_concepts(pa.concat_arrays([given, strings(matched | own)]), knowledge)
+    readings: dict[str, Readings] = defaultdict(dict)
+    for retired in given.filter(pc.is_in(given, strings(current))).to_pylist():
+        readings[retired] = {ITSELF: frozenset(current[retired])}
     for one, code in codes.items():
         itself = code.code if code.vocabulary == ITSELF else one
         if itself in own or itself in current:
@@ -109,13 +115,13 @@ def _best(cuis: set[str]) -> set[str]:
     return {cui for cui in cuis if cui.isdigit()} or {max(terms) if terms else min(cuis)}
 
 
-def current_concepts(cuis: set[str], knowledge: Knowledge) -> dict[str, list[str]]:
+def current_concepts(cuis: set[str] | pa.Array, knowledge: Knowledge) -> dict[str, list[str]]:
     """For those that are retired, or are not standard. Only one of OMOP's can stand for several."""
-    if not (cuis and {"merged", "standard"}.intersection(knowledge.term_kinds)):
+    if not (len(cuis) and {"merged", "standard"}.intersection(knowledge.term_kinds)):
         return {}
     rows = knowledge.terms.where("kind in ('merged', 'standard')")
     found = defaultdict(list)
-    for row in to_arrow(rows.join(small_frame(rows.sparkSession, id=sorted(cuis)), "id", "left_semi")).to_pylist():
+    for row in to_arrow(rows.join(small_frame(rows.sparkSession, id=strings(cuis)), "id", "left_semi")).to_pylist():
         found[row["id"]].append(row["value"])
     return {cui: values if cui.isdigit() else [min(values)] for cui, values in found.items()}
 

@@ -15,9 +15,9 @@ from phenospark.mentions.codes import Aliases, Codes, renamed
 from phenospark.mentions.spellings import SourceCode
 from phenospark.mentions.standard import ITSELF, readings_of, settled, vocabularies_in_use, with_direction
 from phenospark.readers.cells import values
-from phenospark.readers.cells.ids import CUI, concept_ids
+from phenospark.readers.cells.ids import CUI, are_cuis, concept_ids
 from phenospark.readers.cells.joins import SAMPLE_IDS, is_thin, likely_cause
-from phenospark.readers.cells.results import split_result
+from phenospark.readers.cells.results import split_result, split_results
 from phenospark.readers.cells.semantic_types import TUI, types_in
 from phenospark.readers.files.layout import Layout
 from phenospark.readers.inputs import Inputs
@@ -45,22 +45,26 @@ def find_aliases(
 
     With them come facts for the manifest: cautions, and the vocabularies of bare codes, after those already `in_use`.
     """
-    parts = {one: split_result(one) for one in ids.to_pylist()}
-    given = sorted({test for test, _ in parts.values()})
-    crossed = _crosswalked(spark, strings(given), settings, knowledge)
-    readings = readings_of({crossed.get(one, one) for one in given}, knowledge, or_broader=True) if knowledge else {}
+    tests = tests_of(ids)
+    given = pc.unique(tests)
+    crossed = _crosswalked(spark, given, settings, knowledge)
+    uncrossed = given.filter(pc.invert(pc.is_in(given, strings(crossed))))
+    mapped_ids = pc.unique(pa.concat_arrays([uncrossed, strings(crossed.values())]))
+    readings = readings_of(mapped_ids, knowledge, or_broader=True) if knowledge else {}
     in_use = list(dict.fromkeys([*in_use, *vocabularies_in_use(readings)]))
     standard = settled(readings, in_use, settings.vocabularies)
     aliases = {}
-    for one, (test, direction) in parts.items():
+    for one in ids.filter(pc.is_in(tests, strings([*crossed, *standard]))).to_pylist():
+        test, direction = split_result(one)
         mapped = crossed.get(test, test)
         cuis = standard.get(mapped, [mapped])
         if cuis != [test]:
             aliases[one] = [with_direction(cui, direction) for cui in cuis]
 
-    remarks, lacking = [], [one for one in given if one not in crossed and not CUI.fullmatch(one)]
-    if (settings.concept_map or settings.omop_concepts) and is_thin(len(given) - len(lacking), len(given)):
-        remarks.append(f"The crosswalk lacks {len(lacking):,} of the {len(given):,} concept ids: is it for other ids?")
+    remarks = []
+    lacking = are_cuis(uncrossed).false_count if settings.concept_map or settings.omop_concepts else 0
+    if is_thin(len(given) - lacking, len(given)):
+        remarks.append(f"The crosswalk lacks {lacking:,} of the {len(given):,} concept ids: is it for other ids?")
     if knowledge:
         remarks += _on_codes(readings.keys(), standard, settings.vocabularies or in_use, knowledge)
         remarks += _on_triples(tests_of(renamed(ids, aliases).flatten()), knowledge)
@@ -69,7 +73,7 @@ def find_aliases(
 
 def tests_of(cuis: pa.Array) -> pa.Array:
     """A result as its test, and any other concept as itself."""
-    return strings([split_result(cui)[0] for cui in cuis.to_pylist()])
+    return split_results(cuis)[0]
 
 
 def _crosswalked(
@@ -150,10 +154,10 @@ def described(counts: pa.Table, codes: Codes, aliases: Aliases, knowledge: Knowl
     standard = renamed(whole(given["cui"]), aliases)
     given, standard = given.take(pc.list_parent_indices(standard)), standard.flatten()
     mapped_names, types = _per_concept(cuis, standard, given["name"], given["semantic_type"])
-    names, _ = _per_concept(cuis, given["cui"], given["name"], given["semantic_type"])
+    names = _per_concept(cuis, given["cui"], given["name"], given["semantic_type"])[0] if aliases else mapped_names
+    tests, directions = split_results(cuis)
     known_types = pa.nulls(len(cuis), pa.string())
     if knowledge and {"name", "type"}.intersection(knowledge.term_kinds):
-        tests = tests_of(cuis)
         found = to_arrow(_about(knowledge.terms.where("kind in ('name', 'type')"), tests))
         of_kind = (pc.if_else(pc.equal(found["kind"], kind), found["value"], None) for kind in ("name", "type"))
         known_names, known_types = _per_concept(tests, found["id"], *of_kind)
@@ -164,7 +168,6 @@ def described(counts: pa.Table, codes: Codes, aliases: Aliases, knowledge: Knowl
         return ",".join(tuis or types_in(known) or types_in(own)) or None
 
     types, _ = values.converted([types, known_types], best_types, pa.string())
-    directions = strings([split_result(cui)[1] for cui in cuis.to_pylist()])
     names = pc.coalesce(names, mapped_names)
     names = pc.coalesce(pc.binary_join_element_wise(names, " (", directions, ")", ""), names)
     types = pc.if_else(directions.is_valid(), RESULT_TYPE, types)

@@ -79,6 +79,10 @@ def concept_ids(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     return pc.if_else(odd, pc.utf8_upper(pc.utf8_slice_codeunits(found, -8)), found)
 
 
+def are_cuis(concepts: pa.Array) -> pa.Array:
+    return pc.match_substring_regex(concepts, r"^[Cc]\d{7}$")
+
+
 def mentioned_concepts(column: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, pa.Array]:
     """The ids and their problems. A term may serve as an id, and a sentence may not."""
     found = concept_ids(column)

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from phenospark.arrays import factorize, flags, per_value, strings
+from phenospark.arrays import factorize, flags, per_value, plain, strings
 from phenospark.readers.cells.conventions import Conventions
 from phenospark.readers.cells.quantities import COMMA, POINT, UNCLEAR_COMMA, Quantities, range_ends
 from phenospark.readers.cells.values import converted, problems_where, text
@@ -49,6 +49,13 @@ def split_result(cui: str) -> tuple[str, str | None]:
     """The test's id and the direction, which is None for any other concept."""
     test, _, direction = cui.rpartition(":")
     return (test, direction) if test and direction in DIRECTIONS else (cui, None)
+
+
+def split_results(cuis: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, pa.Array]:
+    """`split_result` for a whole column."""
+    cuis = plain(cuis)
+    tests, directions = pc.extract_regex(cuis, rf"(?s)^(?P<test>.+):(?P<direction>{'|'.join(DIRECTIONS)})$").flatten()
+    return pc.coalesce(tests, cuis), directions
 
 
 def judged(
