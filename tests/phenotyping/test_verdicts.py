@@ -8,17 +8,18 @@ import pyarrow as pa
 import pytest
 
 from benchmarks.cohort_data import tree_model
-from phenospark.phenotyping.cohorts import cohort_rows, label_rows, tallies_of
-from phenospark.phenotyping.evidence import evidence_of
+from phenospark.phenotyping.cohorts.rows import cohort_rows, label_rows, tallies_of
 from phenospark.phenotyping.graph import Node, PhenotypeGraph
-from phenospark.phenotyping.labelling import score_rows
 from phenospark.phenotyping.model import Model
 from phenospark.phenotyping.relations import Target
-from phenospark.phenotyping.scoring import scorers
-from phenospark.phenotyping.verdicts import seen
+from phenospark.phenotyping.scoring.evidence import evidence_of
+from phenospark.phenotyping.scoring.labelling import score_rows
+from phenospark.phenotyping.scoring.scorer import scorers
+from phenospark.phenotyping.scoring.verdicts import seen
 from phenospark.tables.counts import named_patients, tally_counts, total
 from phenospark.tables.reviews import REVIEWED
 from tests.helpers import records_of
+from tests.phenotyping.scenarios import scores_so_far
 
 
 def gout():
@@ -101,8 +102,7 @@ def test_an_old_no_does_not_outlast_a_diagnosis_that_is_already_in_the_record():
     ],
 )
 def test_the_day_that_a_reviewed_patient_first_qualifies(then, verdict, now, expected):
-    [scorer] = scorers(record(now), reviewed(then, verdict), history=True)
-    assert np.array_equal(scorer.scores[1:, 0] > 0, expected)
+    assert np.array_equal(scores_so_far(record(now), reviewed(then, verdict))[1:] > 0, expected)
 
 
 def test_a_saved_model_holds_no_verdict():
