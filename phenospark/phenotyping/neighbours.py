@@ -5,18 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 from scipy import sparse
 
 from phenospark.arrays import from_lists, matrix_from_lists, matrix_to_lists, positions, strings
 from phenospark.phenotyping.vectors import unit
 from phenospark.readers.local_parquet import Scan
-from phenospark.spark.kernels import Tables, map_tables, small_frame, to_arrow
+from phenospark.spark.kernels import Tables, map_tables, to_arrow
 from phenospark.tables import schema_of
 
 PRECISION = 1_000_000  # cosines are compared to six places, and ties go to the lower id, so no order is left to chance
 FILTERED_READ = 200  # so few vectors are worth asking Parquet for by id
-BLOCK_ROWS = 4096
+BLOCK_ROWS = 1024
 QUERY_ROWS = 1024
 QUERIES_PER_JOB = 32_768
 
@@ -24,11 +24,12 @@ QUERIES_PER_JOB = 32_768
 def top_keys(blocks: Iterable[tuple[np.ndarray, np.ndarray]], queries: np.ndarray, count: int) -> np.ndarray:
     """Per query, the best keys: the cosine in the high 32 bits, and the concept's rank, reversed, in the low ones."""
     best = np.zeros((len(queries), count), np.int64)
+    scaled = queries.astype(float) * PRECISION
     for ranks, vectors in blocks:
-        exact = vectors.astype(float).T * PRECISION
+        exact = vectors.astype(float).T
         for start in range(0, len(queries), QUERY_ROWS):
             rows = slice(start, start + QUERY_ROWS)
-            keys = np.rint(queries[rows].astype(float) @ exact).astype(np.int64) << 32 | (0xFFFFFFFF - ranks)
+            keys = np.rint(scaled[rows] @ exact).astype(np.int64) << 32 | (0xFFFFFFFF - ranks)
             best[rows] = np.partition(np.hstack([best[rows], keys]), -count, axis=1)[:, -count:]
     return best
 
@@ -55,18 +56,17 @@ class Space:
                 used = np.flatnonzero(np.diff(part.indptr))
                 yield pa.table({"query": used, "sum": matrix_to_lists(part[used] @ vectors)})
 
-        parts = to_arrow(
-            map_tables(self._of(cuis.filter(known)), partial_sums, schema_of("query int, sum array<double>"))
-        )
+        source = self._holding(cuis.filter(known))
+        parts = to_arrow(map_tables(*source.feeding(partial_sums), schema_of("query int, sum array<double>")))
         total = np.zeros((len(mixtures), self.dimensions))
         np.add.at(total, parts["query"].to_numpy(), from_lists(parts["sum"])[0].reshape(-1, self.dimensions))
         return unit(total).astype(np.float32)
 
-    def _of(self, cuis: pa.Array) -> DataFrame:
-        frame = self.vectors.frame
-        if len(cuis) <= FILTERED_READ:
-            return frame.where(frame["cui"].isin(cuis.to_pylist()))
-        return frame.join(small_frame(frame.sparkSession, cui=cuis), "cui", "left_semi")
+    def _holding(self, cuis: pa.Array) -> Scan:
+        """Vectors among which are those of these concepts."""
+        if len(cuis) > FILTERED_READ:
+            return self.vectors
+        return Scan(self.vectors.frame.where(F.col("cui").isin(cuis.to_pylist())))
 
     def nearest(self, mixtures: list[dict[str, float]], count: int) -> list[list[tuple[str, float]]]:
         """For each mixture, the concepts of highest positive cosine, best first. Its own concepts are among them."""

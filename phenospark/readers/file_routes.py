@@ -78,7 +78,7 @@ def _through_spark(spark: SparkSession, path: str, file_format: str, reader: Rea
     folders = folder_columns(path, reader.layout, frame.columns)
     frame = frame.withColumns({name: F.lit(value) for name, value in folders.items()})
     table = frames.open_table(spark, frame, reader.layout)
-    return read_rows(table, reader, without_scheme(path), can_sample=True)
+    return read_rows(table, reader, without_scheme(path))
 
 
 def _text_files(spark: SparkSession, starts: dict[str, tuple[int, bytes]], reader: Reader) -> Outputs:

@@ -26,7 +26,7 @@ def read_whole_table(spark: SparkSession, location: str | DataFrame, name: str, 
     if files := frames.plain_files(table, reader.layout):
         with suppress(InputError):
             return _as_files(table, files, lambda _: name, reader)
-    return read_rows(table, reader, name, can_sample=not str(location).startswith("jdbc:"))
+    return read_rows(table, reader, name)
 
 
 def read_parts(spark: SparkSession, parts: Parts, name: str, reader: Reader) -> Outputs:
@@ -37,8 +37,7 @@ def read_parts(spark: SparkSession, parts: Parts, name: str, reader: Reader) -> 
         with suppress(InputError):
             return _as_files(table, list(map(literal, paths)), names.__getitem__, reader)
     layout = replace(reader.layout, columns={**reader.layout.columns, PART: ()})
-    can_sample = parts.location.startswith("table:")
-    return read_rows(parts.rows(table.columns), replace(reader, layout=layout), name, can_sample)
+    return read_rows(parts.rows(table.columns), replace(reader, layout=layout), name)
 
 
 def _as_files(table: DataFrame, files: list[str], name_of: Callable[[str], str], reader: Reader) -> Outputs:

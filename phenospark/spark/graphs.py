@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 from py4j.protocol import Py4JError
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from phenospark.errors import InputError
@@ -46,19 +46,3 @@ def distances(starts: pa.Table, barred: pa.Table, edges: DataFrame, steps: int) 
         found = graph.find("()-[link]->(near)").selectExpr("link.src as id", "near.search", "near.id as parent")
         new = to_arrow(found).cast(level.schema).join(seen, keys, join_type="left anti")
         level = new.group_by(keys).aggregate([("parent", "min")]).rename_columns(level.column_names)
-
-
-def weighted_walks(graph: "GraphFrame", is_end: Column, steps: int) -> DataFrame:
-    """Per `id`, the `total` over its walks of this many steps to an end, of the product of their edges' `weight`."""
-    if not steps:
-        return graph.vertices.select("id", is_end.cast("double").alias("total"))
-    run = graph.pregel.setMaxIter(steps).setUseLocalCheckpoints(True).setCheckpointInterval(1)
-    if hasattr(run, "required_edge_columns"):  # before GraphFrames 0.12, a message could use every column
-        run.required_edge_columns("weight")
-    result = (
-        run.withVertexColumn("total", is_end.cast("double"), F.coalesce(run.msg(), F.lit(0.0)))
-        .sendMsgToSrc(run.dst("total") * run.edge("weight"))
-        .aggMsgs(F.sum(run.msg()))
-        .run()
-    )
-    return result.unpersist().select("id", "total")  # its last step is a checkpoint, so the cache is not needed
