@@ -32,7 +32,9 @@ def read_mentions(mentions: Sources, knowledge: Data | None = None, settings: Op
 
 
 def listed(given: Any) -> list[Any]:
-    """A list, from one value or several."""
+    """A list, from none, one value or several."""
+    if given is None:
+        return []
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
