@@ -15,6 +15,7 @@ from pathlib import Path
 
 from phenospark.errors import InputError
 from phenospark.spark.jars import check_java, graphframes_jars, spark_home
+from phenospark.spark.session import JAVA_OPTIONS
 
 Option = list[str]  # its name, then its value if it takes one
 Property = tuple[str, str]
@@ -155,6 +156,9 @@ def submit(jobs: Path, arguments: list[str]) -> int:
         environment.setdefault("PYSPARK_PYTHON", sys.executable)
         if "spark.pyspark.driver.python" not in properties:  # only this property outranks spark.pyspark.python
             options.append(["--conf", f"spark.pyspark.driver.python={driver_python}"])
+
+    if "spark.driver.defaultJavaOptions" not in properties:
+        options.append(["--conf", f"spark.driver.defaultJavaOptions={' '.join(JAVA_OPTIONS)}"])
 
     # On Kubernetes, spark-submit exits 0 however the driver ends.
     waits = properties.get("spark.kubernetes.submission.waitAppCompletion", "true").lower() == "true"

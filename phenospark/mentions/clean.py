@@ -65,25 +65,21 @@ class Cleaner:
     source: str | None = None  # the name that the user gave it
 
     def clean(self, raw: pa.Table) -> dict[str, pa.Table]:
-        """A table for each of SCHEMAS."""
+        """A table for each of SCHEMAS. `note`, `term` and `context` say which distinct value each raw row has."""
         given = {name: whole(raw[name]) for name in raw.column_names}
         self._require_patients(given)
         if self.source:
             given["source"] = pa.DictionaryArray.from_arrays(np.zeros(len(raw), np.int32), [self.source])
         given, uncounted = self._with_directions(given)
         note, note_rows = _group(given, [*NOTE_COLUMNS, "file", "source"], factorize_runs)
-        is_coded = "is_result" in given and "note_id" not in given
-        notes, note_problems = self.notes(note_rows, patient_required=is_coded or not self.settings.notes)
+        notes, note_problems = self.notes(note_rows, patient_required=_is_coded(given) or not self.settings.notes)
         term, terms, term_problems = _terms(given)
         context, contexts, context_problems = self._contexts(given)
 
         checks = [(note_problems, note), (term_problems, term), (context_problems, context)]
         if "problem" in given:
             checks.insert(0, (plain(given["problem"]), np.arange(len(raw))))
-        rejected = np.zeros(len(raw), bool)
-        for problems, pointer in checks:
-            if problems.null_count < len(problems):
-                rejected |= flags(problems.is_valid()).take(pointer)
+        rejected = _has_problem(checks)
         rows = np.flatnonzero(rejected & ~uncounted)
         rejects = {name: notes[name].take(note[rows]) for name in ("patient_id", "note_id")} | {
             "file": notes["path"].take(note[rows]),
@@ -93,15 +89,15 @@ class Cleaner:
         }
 
         order = stable_order(note * len(contexts) + context)
-        if (opted_out := self.opted_out(notes["patient_id"])).any() or rejected.any():
+        opted_out = self.opted_out(notes["patient_id"])
+        if opted_out.any() or rejected.any():
             order = order[~(rejected | opted_out.take(note)).take(order)]
         mentions = {"note": note, "concept": term, "context": context}
         if "position" in given:
             mentions["position"] = given["position"].fill_null(0).to_numpy()
+        mentions = {name: column.take(order) for name, column in mentions.items()}
         return {
-            "notes": _note_rows(
-                notes, terms, contexts, {name: column.take(order) for name, column in mentions.items()}
-            ),
+            "notes": _note_rows(notes, terms, contexts, mentions),
             "concepts": CONCEPT_CODES.build(terms.filter(terms["cui"].is_valid())),
             "contexts": CONTEXT_CODES.build(contexts.filter(context_problems.is_null())),
             "rejects": self._without_opted_out(REJECTS.build(rejects)),
@@ -111,7 +107,8 @@ class Cleaner:
     def notes(self, given: Columns, patient_required: bool) -> tuple[pa.Table, pa.Array]:
         """The note columns with `path`, and each row's problem."""
         settings, files = self.settings, plain(given["file"])
-        (patients, patient_problems), note_ids = ids.patient_ids(given["patient_id"]), ids.note_ids(given["note_id"])
+        patients, patient_problems = ids.patient_ids(given["patient_id"])
+        note_ids = ids.note_ids(given["note_id"])
         if not settings.notes:
             note_ids = ids.without_placeholders(note_ids)
         elif not patient_required:  # a table of one note's mentions is known by its file, as a tool's document is
@@ -155,14 +152,13 @@ class Cleaner:
     def _require_patients(self, given: Columns) -> None:
         if "cui" not in given or "patient_id" in given or self.settings.patient_from:
             return
-        if "is_result" in given and "note_id" not in given:
-            raise InputError(
-                f"{shown_path(given['file'][0].as_py(), False)}: missing column patient_id (map yours in input.columns)"
-            )
+        missing = f"{shown_path(given['file'][0].as_py(), False)}: missing column patient_id"
+        if _is_coded(given):
+            raise InputError(f"{missing} (map yours in input.columns)")
         if not self.settings.notes:
             raise InputError(
-                f"{shown_path(given['file'][0].as_py(), False)}: missing column patient_id. Where the NLP output does "
-                "not name the patient, give --notes (a table of note_id and patient_id) or --patient-from file|folder"
+                f"{missing}. Where the NLP output does not name the patient, give --notes (a table of note_id and "
+                "patient_id) or --patient-from file|folder"
             )
 
     def _contexts(self, given: Columns) -> tuple[np.ndarray, pa.Table, pa.Array]:
@@ -192,6 +188,20 @@ class Cleaner:
         rejects = rejects.filter(~self.opt_out.covers(rejects["patient_id"]))
         note_ids = pc.if_else(rejects["patient_id"].is_null(), None, rejects["note_id"])
         return rejects.set_column(REJECTS.names.index("note_id"), "note_id", note_ids)
+
+
+def _is_coded(given: Columns) -> bool:
+    """Whether the rows are codes or results, which belong to no note that could give them a patient."""
+    return "is_result" in given and "note_id" not in given
+
+
+def _has_problem(checks: list[tuple[pa.Array, np.ndarray]]) -> np.ndarray:
+    """Per raw row. A check is the problem of each distinct value, and which of those values each row has."""
+    found = np.zeros(len(checks[0][1]), bool)
+    for problems, pointer in checks:
+        if problems.null_count < len(problems):
+            found |= flags(problems.is_valid()).take(pointer)
+    return found
 
 
 def _context_hashes(contexts: pa.Table) -> np.ndarray:

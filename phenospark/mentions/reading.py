@@ -1,6 +1,6 @@
 """From the input to `note_versions`: read, clean, and find each note's patient."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -86,9 +86,8 @@ def _read_source(inputs: Inputs, cleaner: Cleaner) -> Outputs:
 
 def _on_results(counts: Counter[str]) -> Iterator[str]:
     for source in {key.partition(" ")[2] for key in counts}:
-        counted, normal, unjudged = (
-            sum(counts[f"{outcome} {source}"] for outcome in some) for some in (DIRECTIONS, [NORMAL], [UNJUDGED])
-        )
+        counted = sum(counts[f"{direction} {source}"] for direction in DIRECTIONS)
+        normal, unjudged = counts[f"{NORMAL} {source}"], counts[f"{UNJUDGED} {source}"]
         yield (
             f"Results in the source {source}: {counted:,} count, as out of range or flagged; {normal:,} are normal, "
             f"and {unjudged:,} have no flag, or no value and range."
@@ -128,24 +127,32 @@ def _read(
     known, schemas = frozenset[str](), {**reader.schemas, "signs": SIGNS}
     while True:
         outputs = inputs.read(replace(reader, kernel=partial(noting_signs, known), schemas=schemas))
-        sums = F.min("kind").alias("kind"), F.max("kind").alias("last"), F.sum("count").alias("count")
-        kinds = outputs["signs"].groupBy("value").agg(*sums)
-        found = to_arrow(kinds.where("kind != last or kind not in ('seen', 'missed')"))
-        values: dict[str, dict[str, int]] = {}
-        for row in found.to_pylist():
-            values.setdefault(row["kind"], {})[row["value"]] = row["count"]
-        if "missed" not in values:
-            for kind, gathered in vars(cleaner.findings).items():
-                gathered.update(values.get(kind, ()))
-            if cleaner.findings.refusals:  # only now, as a second reading may have settled them
-                outputs.release()
-                raise InputError(min(cleaner.findings.refusals))
-            return outputs
+        signs = _gathered(outputs["signs"])
+        if not signs["missed"]:
+            break
         outputs.release()
-        known = known.union(values["missed"])
+        known = known.union(signs["missed"])
+
+    for kind, findings in vars(cleaner.findings).items():
+        findings.update(signs[kind])
+    if cleaner.findings.refusals:  # only now, as a second reading may have settled them
+        outputs.release()
+        raise InputError(min(cleaner.findings.refusals))
+    return outputs
+
+
+def _gathered(signs: DataFrame) -> defaultdict[str, dict[str, int]]:
+    """By kind, each value's count over all tasks. A sign counts as `missed` only if another batch has `seen` it."""
+    sums = F.min("kind").alias("kind"), F.max("kind").alias("last"), F.sum("count").alias("count")
+    telling = signs.groupBy("value").agg(*sums).where("kind != last or kind not in ('seen', 'missed')")
+    found = defaultdict[str, dict[str, int]](dict)
+    for row in to_arrow(telling).to_pylist():
+        found[row["kind"]][row["value"]] = row["count"]
+    return found
 
 
 def _cleaned(cleaner: Cleaner, raws: Tables) -> Named:
+    """The kernel of a task. Most concepts and contexts come in every batch, so it gives them once, at the end."""
     without_repeats = {"concepts": named_once, "contexts": distinct}
     held: dict[str, list[pa.Table]] = {name: [] for name in without_repeats}
     for raw in raws:

@@ -19,6 +19,7 @@ from phenospark.tables.inputs import RECORDS
 TELLING_ROWS = 3  # fewer mentions can be alike by chance
 FILE_MENTIONS = 8_000_000
 NO_POSITION = 0
+RECORD_ORDER = ["patient_id", "note_date", "note_id"]
 
 
 def records_of(note_versions: DataFrame, codes: Codes, mentions: int) -> DataFrame:
@@ -48,6 +49,8 @@ def by_patient(notes: DataFrame, mentions: float) -> DataFrame:
 
 @dataclass(frozen=True)
 class Settler:
+    """Makes one row of all that was read of a note, and puts codes in place of the hashes."""
+
     concept_hashes: pa.Array  # by code
     context_hashes: pa.Array
     context_sources: np.ndarray  # a number for each source's name
@@ -69,16 +72,16 @@ class Settler:
         if len(examples) < len(rows):
             kept = np.flatnonzero(anonymous | _current_originals(rows, note))
 
-        # Of a note's rows, the earliest dated one speaks for all.
+        # Of a note's rows, the earliest gives it its date, and so its place in the record.
         kept = kept[np.lexsort((days_of(rows["arrival"])[kept], days_of(rows["note_date"])[kept], note[kept]))]
-        speakers = kept[changes(note[kept])]
-        keys = [(name, "ascending") for name in ("patient_id", "note_date", "note_id")]
-        speakers = speakers[pc.sort_indices(rows.select([key[0] for key in keys]).take(speakers), keys).to_numpy()]
+        earliest = kept[changes(note[kept])]
+        keys = rows.select(RECORD_ORDER).take(earliest)
+        earliest = earliest[pc.sort_indices(keys, [(name, "ascending") for name in RECORD_ORDER]).to_numpy()]
         rank = np.empty(len(examples), np.intp)
-        rank[note[speakers]] = np.arange(len(speakers))
+        rank[note[earliest]] = np.arange(len(earliest))
         kept = kept[np.argsort(rank[note[kept]], kind="stable")]
 
-        notes = rows.select(RECORDS.names[:5]).take(speakers)
+        notes = rows.select(RECORDS.names[:5]).take(earliest)
         return RECORDS.build(with_columns(notes, **_joined(rows.take(kept), rank[note[kept]])))
 
 

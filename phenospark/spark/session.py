@@ -37,24 +37,31 @@ LOCAL = {
     "spark.sql.inMemoryColumnarStorage.compressed": "false",
     "spark.sql.shuffle.partitions": str(os.cpu_count() or 2),
 }
-# Without it, a cached table keeps all 200 partitions of its shuffle, however few its rows.
-CLUSTER = {"spark.sql.optimizer.canChangeCachedPlanOutputPartitioning": "true"}
-HIVE = {"spark.sql.catalogImplementation": "hive"}
-JVM_OPTIONS = [
+# These go with any other options that a site gives its JVMs.
+JAVA_OPTIONS = [
+    # The optimising compiler shares the cores with the job, so it is kept for code that runs for every row.
+    *(f"-XX:Tier4{kind}Threshold=400000" for kind in ("Invocation", "Compile", "BackEdge")),
+    "-XX:Tier4MinInvocationThreshold=20000",
+    "-XX:MetaspaceSize=256m",  # or loading Spark's classes sets off full collections
+    "-Darrow.enable_unsafe_memory_access=true",
+]
+LOCAL_JAVA_OPTIONS = [
+    *JAVA_OPTIONS,
     "-XX:+UseParallelGC",
+    "-XX:+DisableExplicitGC",
     # What outlives a collection is mostly cached rows, so it is copied once, and to a heap that need not grow first.
     "-XX:MaxTenuringThreshold=0",
     "-XX:InitialRAMPercentage=100",
     "-XX:NewRatio=15",
-    "-XX:+DisableExplicitGC",
-    "-XX:MetaspaceSize=512m",  # or loading Spark's classes sets off full collections
     *(["-XX:+UseTransparentHugePages"] if sys.platform == "linux" else []),
-    # The optimising compiler shares the machine's cores with the job, so it is kept for code that runs for every row.
-    *(f"-XX:Tier4{kind}Threshold=400000" for kind in ("Invocation", "Compile", "BackEdge")),
-    "-XX:Tier4MinInvocationThreshold=20000",
     f"-Dderby.stream.error.file={os.devnull}",
-    "-Darrow.enable_unsafe_memory_access=true",
 ]
+CLUSTER = {
+    # Without it, a cached table keeps all 200 partitions of its shuffle, however few its rows.
+    "spark.sql.optimizer.canChangeCachedPlanOutputPartitioning": "true",
+    "spark.executor.defaultJavaOptions": " ".join(JAVA_OPTIONS),
+}
+HIVE = {"spark.sql.catalogImplementation": "hive"}
 SMALL_BYTES = 20 << 20
 # For a small input, compiling and replanning take longer than the work that they speed up.
 FEW_ROWS = {
@@ -145,7 +152,7 @@ def _launch_properties(properties: dict[str, str]) -> dict[str, str]:
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     machine_mb = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") >> 20
     quiet = Path(__file__).with_name("log4j2.properties").as_uri()
-    options = [f"-Dlog4j2.configurationFile={quiet}", *JVM_OPTIONS, *jvm_options()]
+    options = [f"-Dlog4j2.configurationFile={quiet}", *LOCAL_JAVA_OPTIONS, *jvm_options()]
     launch = {
         "spark.master": "local[*]",
         "spark.driver.memory": f"{min(8192, max(1024, machine_mb // 3))}m",

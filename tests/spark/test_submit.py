@@ -118,6 +118,15 @@ def test_cluster_mode_can_come_from_the_defaults(site):
     assert driver_python(site.given("--deploy-mode", "client", **variables)) == ["/my/python"]
 
 
+def test_our_java_options_give_way_to_the_operators(site):
+    def java_options(*options):
+        return [word for word in site.given(*options)["words"] if word.startswith("spark.driver.defaultJavaOptions")]
+
+    own = "spark.driver.defaultJavaOptions=-Xss4m"
+    assert java_options("--conf", own) == [own]
+    assert "-XX:Tier4" in java_options()[0]
+
+
 def test_a_queue_named_cluster_is_not_cluster_mode(site):
     assert driver_python(site.given("--queue", "cluster")) == [sys.executable]
 
