@@ -14,7 +14,7 @@ from phenospark.associations.cooccurrence import added_products
 from phenospark.associations.description import described
 from phenospark.associations.judging import JUDGED, Judge
 from phenospark.associations.knowledge import Known
-from phenospark.associations.neighbours import LINKS, main_uses, neighbours
+from phenospark.associations.neighbours import LINKS, MOST_NEIGHBOURS, main_uses, neighbours
 from phenospark.associations.paper import PaperRule, paper_mediators, paths, with_legs
 from phenospark.associations.screening import ASSOCIATED, MEASURED, REQUESTED, Screen
 from phenospark.associations.triangles import PAIR, SHORTLISTED, shortlisted, with_triangles
@@ -26,6 +26,7 @@ from phenospark.spark.kernels import (
     Outputs,
     Tables,
     map_tables,
+    sized_for,
     tasks_for,
     to_arrow,
     to_spark,
@@ -64,10 +65,8 @@ def by_paper(counts: Outputs, screen: Screen, random_seed: int) -> DataFrame:
 
 def by_conditioning(counts: Outputs, screen: Screen, known: Known, random_seed: int) -> DataFrame:
     """As `by_paper`. The blocks are read twice: for the links of the pairs' ends, and to judge the pairs."""
-    selection, margins, blocks = screen.selection, screen.margins, counts["blocks"]
-    spark, width = blocks.sparkSession, len(selection.columns)
     pairs = map_tables(_measured(counts, screen), lambda rows: screen.requested(screen.associated(rows)), REQUESTED)
-    pairs = pairs.localCheckpoint()
+    pairs, spark = pairs.localCheckpoint(), pairs.sparkSession
     degrees = to_arrow(pairs.coalesce(1).selectExpr("explode(array(source, target)) as id").groupBy("id").count())
     pair_count = _within_limit(degrees["count"].to_numpy().sum() // 2)
     if not pair_count:
@@ -77,16 +76,13 @@ def by_conditioning(counts: Outputs, screen: Screen, known: Known, random_seed: 
         most = max(math.ceil(work / per_tile), FEW_TILES)
         return min(tasks_for(spark, work, per_tile), most) if pair_count > FEW_PAIRS else 1
 
-    ends = np.sort(degrees["id"].to_numpy())
-    links = _links(ends, min(len(ends), tiles_for(len(ends) * width, TILE_CELLS)), blocks, screen)
-    judge = Judge(screen, known, main_uses(to_arrow(links.where("is_main_use")), width), random_seed)
-
-    tile_count = tiles_for(pair_count, min(TILE_PAIRS, TILE_PAIRS_BY_PATIENTS / margins.units))
-    by_source = with_triangles(pairs, links.drop("is_main_use"), width).repartition(tile_count, "source")
-    tiles = as_tiles(by_source, partial(shortlisted, diseases=selection.members["disease"]), SHORTLISTED)
-    judged = map_tiles(
-        tiles, blocks, width, lambda tile, every: judge.judged(pa.Table.from_struct_array(tile.values), every), JUDGED
-    )
+    ends, width = np.sort(degrees["id"].to_numpy()), len(screen.selection.columns)
+    end_tiles = min(len(ends), tiles_for(len(ends) * width, TILE_CELLS))
+    pair_tiles = tiles_for(pair_count, min(TILE_PAIRS, TILE_PAIRS_BY_PATIENTS / screen.margins.units))
+    with sized_for(spark, pair_count * MOST_NEIGHBOURS):
+        links = _links(ends, end_tiles, counts["blocks"], screen)
+        judge = Judge(screen, known, main_uses(to_arrow(links.where("is_main_use")), width), random_seed)
+        judged = _judged(with_triangles(pairs, links.drop("is_main_use"), width), pair_tiles, counts["blocks"], judge)
     return map_tables(
         judged.coalesce(1), lambda rows: described(with_verdicts(rows, screen), screen), ASSOCIATIONS.schema
     )
@@ -112,6 +108,19 @@ def _links(ends: np.ndarray, tile_count: int, blocks: DataFrame, screen: Screen)
         len(screen.selection.columns),
         lambda tile, every: neighbours(ends[tile.as_py() :: tile_count], every, screen.margins, screen.selection),
         LINKS,
+    )
+
+
+def _judged(pairs: DataFrame, tile_count: int, blocks: DataFrame, judge: Judge) -> DataFrame:
+    """Rows of JUDGED, from the pairs with their triangles. The pairs of one source share a tile."""
+    selection = judge.screen.selection
+    shortlist = partial(shortlisted, diseases=selection.members["disease"])
+    return map_tiles(
+        as_tiles(pairs.repartition(tile_count, "source"), shortlist, SHORTLISTED),
+        blocks,
+        len(selection.columns),
+        lambda tile, every: judge.judged(pa.Table.from_struct_array(tile.values), every),
+        JUDGED,
     )
 
 

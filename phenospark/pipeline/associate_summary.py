@@ -3,19 +3,13 @@
 from collections import Counter
 from typing import Any
 
-import pyarrow as pa
-
-from phenospark.arrays import sum_by
 from phenospark.config import AssociationSettings
 from phenospark.pipeline.runs.stored import Stored
 from phenospark.pipeline.summary import MAX_ROWS, aligned
-from phenospark.spark.kernels import Tables
-from phenospark.tables import schema_of
 from phenospark.tables.associations import ASSOCIATIONS, ATTRITION, INDICATION, POSSIBLE_EFFECT, UNCLEAR
 
 VERDICTS = ["direct", "indirect", "either"]
 ROLES = [POSSIBLE_EFFECT, UNCLEAR, INDICATION]
-TALLY = schema_of("kind string, verdict string, role string, count bigint")
 FEW_ROWS = 10  # of the list, where no drug was asked about
 
 
@@ -42,15 +36,10 @@ def association_summary(stored: Stored, settings: AssociationSettings) -> list[s
 
 def _pair_counts(stored: Stored) -> Counter[tuple[str, str]]:
     """By kind and verdict, and by kind and role."""
-
-    def tallied(tables: Tables) -> Tables:
-        keys = ["kind", "verdict", "role"]
-        return (sum_by(rows.select(keys).append_column("count", pa.repeat(1, len(rows))), keys) for rows in tables)
-
     pairs: Counter[tuple[str, str]] = Counter()
-    for row in stored.collected(ASSOCIATIONS, tallied, TALLY).to_pylist():
-        pairs[row["kind"], row["verdict"]] += row["count"]
-        pairs[row["kind"], row["role"]] += row["count"]
+    for kind, verdict, role, count in stored.frame(ASSOCIATIONS).groupBy("kind", "verdict", "role").count().collect():
+        pairs[kind, verdict] += count
+        pairs[kind, role] += count
     return pairs
 
 
