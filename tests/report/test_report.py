@@ -6,6 +6,7 @@ import pytest
 
 from phenospark.pipeline import explain
 from phenospark.pipeline.report import held_cautions
+from phenospark.report.masked.records import masked_checks
 from phenospark.store.manifest import Manifest, Section
 from phenospark.store.store import open_store
 from phenospark.tables.reviews import METRICS
@@ -92,6 +93,12 @@ def test_a_reviewed_patient_is_explained_even_with_no_evidence_among_many_phenot
     assert explain.explained_labels(visit, gout()) == []
     [label] = explain.explained_labels(visit, reviewed("visit@2", True))
     assert (label["label"], label["basis"]) == (True, "reviewed")
+
+
+@pytest.mark.parametrize(("check", "value", "shown"), [("reject share", 0.3, "30%"), ("volume", 1234, "1,230")])
+def test_a_failed_check_shows_a_share_as_a_share_and_a_count_rounded(check, value, shown):
+    row = {"check": check, "source": None, "phenotype": None, "status": "failed", "usual": None, "value": value}
+    assert masked_checks([row])[0].value == shown
 
 
 def test_a_store_without_links_or_without_cohorts():

@@ -7,7 +7,7 @@ from phenospark.report.masked import Row
 from phenospark.report.masking import Count
 
 # The checks that compare shares. The others compare counts.
-OF_SHARES = ("share ", "column ", "unknown concepts", "concept mix", "drift unknown", "drift mix")
+OF_SHARES = ("share ", "reject share", "column ", "unknown concepts", "concept mix", "drift unknown", "drift mix")
 STATUSES = ["failed", "drifted", "passed"]
 
 
