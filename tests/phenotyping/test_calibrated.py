@@ -12,14 +12,14 @@ from scipy.special import expit
 
 import phenospark
 from phenospark.config import CalibratedSettings
+from phenospark.phenotyping import relations
+from phenospark.phenotyping.activation import influences
 from phenospark.phenotyping.calibration.fit import calibrate
 from phenospark.phenotyping.calibration.naming import Knowledge
 from phenospark.phenotyping.calibration.signs import Patients
 from phenospark.phenotyping.scoring.scorer import scorers
 from phenospark.pipeline.runs.stored import Stored
 from phenospark.readers.knowledge.predicates import LITERATURE
-from phenospark.phenotyping import relations
-from phenospark.phenotyping.activation import influences
 from phenospark.spark.kernels import sized_for
 from phenospark.store.store import Store
 from phenospark.synthetic import Hospital
@@ -164,7 +164,8 @@ def test_a_treatments_other_uses_come_from_curated_knowledge_where_there_is_any(
 
 def test_knowledge_that_has_only_a_rare_concept_still_fits_the_mentions(spark, monkeypatch):
     monkeypatch.setattr(relations, "COMMONEST", 1)
-    triples = spark.createDataFrame([("a", "ISA", "rare", 1)], "subject string, predicate string, object string, support int")
+    columns = "subject string, predicate string, object string, support int"
+    triples = spark.createDataFrame([("a", "ISA", "rare", 1)], columns)
     assert relations.touches(triples, pa.table({"cui": ["rare", "common"], "patients": [1, 9]}))
 
 
