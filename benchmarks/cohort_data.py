@@ -18,7 +18,7 @@ from phenospark.phenotyping.methods import METHODS
 from phenospark.phenotyping.methods.calibrated import Calibrator, Job, calibration_jobs
 from phenospark.phenotyping.model import Model
 from phenospark.pipeline.cohorts.models import training_for
-from phenospark.pipeline.runs.stages import prepare
+from phenospark.pipeline.runs.stages import read_data
 from phenospark.pipeline.runs.workspace import Workspace
 from phenospark.readers.lists.gold import read_gold
 from phenospark.readers.lists.reading import open_list
@@ -74,7 +74,7 @@ def fitted(
     mentions: list[Path], knowledge: Path, seeds: dict[str, list[str]], gold: Gold, methods: list[str]
 ) -> DataSet:
     work = Workspace(Settings())
-    data = prepare(work, list(map(str, mentions)), [str(knowledge)])
+    data = read_data(work, list(map(str, mentions)), [str(knowledge)])
     training = training_for(work, data, [Phenotype(name, cuis) for name, cuis in seeds.items()], methods)
     models = {method: fit_model(training, method, data.lexicon) for method in methods}
     records = Records(to_arrow(data.corpus.records.frame), data.corpus.codebook)

@@ -16,7 +16,7 @@ from phenospark.config import InputSettings
 from phenospark.mentions.clean import Cleaner
 from phenospark.mentions.codes import Codebook, Codes
 from phenospark.mentions.records import Records
-from phenospark.mentions.versions import Settler
+from phenospark.mentions.versions import NoteMerger
 from phenospark.mentions.vocabulary import described
 from phenospark.readers.files.sources import InputFile, Source
 from phenospark.readers.files.tabular import with_file
@@ -142,4 +142,4 @@ def _records(cleaned):
     )
     codes = Codes.numbered(concepts, contexts)
     notes = notes.append_column("arrival", pa.nulls(len(notes), pa.date32())).combine_chunks()
-    return Records(Settler.of(codes).settled(notes), Codebook.of(codes, {})), codes
+    return Records(NoteMerger.of(codes).merged(notes), Codebook.of(codes, {})), codes

@@ -134,7 +134,7 @@ def fit(
     work = workspace(mentions, config, {"method": method} if method else {})
     known = knowledge_at(work, knowledge)
     check_request(work.settings, known)
-    data = stages.prepare(work, entries(work, mentions), known)
+    data = stages.read_data(work, entries(work, mentions), known)
     [model] = fit_models(work, data, requested(work.settings, data.lexicon), [work.settings.method])
     lexicon, vocabularies = data.lexicon, work.facts(ALIASES)["vocabularies"]
     return CohortModel(studied(work, model), work.spark, lexicon.aliases, data.corpus, lexicon.knowledge, vocabularies)

@@ -58,7 +58,7 @@ def workspace(
 
 def prepared(work: Workspace, mentions: Sources | None, knowledge: Data | None) -> stages.Data:
     """The records and the knowledge. What is not given is taken from the settings."""
-    return stages.prepare(work, entries(work, mentions), knowledge_at(work, knowledge))
+    return stages.read_data(work, entries(work, mentions), knowledge_at(work, knowledge))
 
 
 def entries(work: Workspace, mentions: Sources | None) -> list[Entry]:

@@ -24,10 +24,10 @@ RECORD_ORDER = ["patient_id", "note_date", "note_id"]
 
 def records_of(note_versions: DataFrame, codes: Codes, mentions: int) -> DataFrame:
     """`note_versions` must have an `arrival` column. `mentions` is about how many they hold."""
-    settler = Settler.of(codes)
+    merger = NoteMerger.of(codes)
 
     def kernel(tables: Tables) -> Iterator[pa.Table]:
-        return map(settler.settled, whole_patients(tables))
+        return map(merger.merged, whole_patients(tables))
 
     return map_tables(by_patient(note_versions.drop("file"), mentions), kernel, RECORDS.schema)
 
@@ -48,7 +48,7 @@ def by_patient(notes: DataFrame, mentions: float) -> DataFrame:
 
 
 @dataclass(frozen=True)
-class Settler:
+class NoteMerger:
     """Makes one row of all that was read of a note, and puts codes in place of the hashes."""
 
     concept_hashes: pa.Array  # by code
@@ -56,10 +56,10 @@ class Settler:
     context_sources: np.ndarray  # a number for each source's name
 
     @classmethod
-    def of(cls, codes: Codes) -> "Settler":
+    def of(cls, codes: Codes) -> "NoteMerger":
         return cls(codes.by_code("hash"), whole(codes.contexts["hash"]), factorize([codes.contexts["source"]])[0])
 
-    def settled(self, rows: pa.Table) -> pa.Table:
+    def merged(self, rows: pa.Table) -> pa.Table:
         """`records` rows, from all the `note_versions` rows of some patients. Rows without a note id are all kept."""
         rows = with_columns(rows, concepts=_coded(rows["concepts"], self.concept_hashes))
         rows = with_columns(rows, contexts=_coded(rows["contexts"], self.context_hashes))

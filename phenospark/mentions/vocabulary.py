@@ -146,7 +146,7 @@ def _lowest(pairs: DataFrame) -> dict[str, str]:
 
 
 def described(counts: pa.Table, codes: Codes, aliases: Aliases, knowledge: Knowledge | None) -> pa.Table:
-    """The `concepts` table, from the census and the names and types that came with the mentions.
+    """The `concepts` table, from the counts and the names and types that came with the mentions.
 
     A source code's name is the last resort, since it may say more than the concept that it maps to.
     """

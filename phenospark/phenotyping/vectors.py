@@ -132,7 +132,7 @@ def _document_vectors(counts: sparse.csr_array, elemental: sparse.csr_array) -> 
 def concept_vectors(
     corpus: Corpus, concepts: pa.Table, documents: int, settings: VectorSettings, random_seed: int
 ) -> DataFrame:
-    """The `vectors` table. `concepts` must be the census of this corpus."""
+    """The `vectors` table. `concepts` must hold the counts of this corpus."""
     vocabulary, mentions = whole(concepts["cui"]), concepts["mentions"].to_numpy()
     weights = entropy_weights(mentions, concepts[f"{settings.document}_entropy"].to_numpy(), documents)
     indexer = Indexer(vocabulary, weights, settings, random_seed)

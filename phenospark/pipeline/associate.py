@@ -19,7 +19,7 @@ from phenospark.pipeline.associate_inputs import Cohorts, check_overlap, drug_gr
 from phenospark.pipeline.associate_summary import association_summary
 from phenospark.pipeline.runs.cache import cached, digest, fingerprint
 from phenospark.pipeline.runs.run import Run, new_run
-from phenospark.pipeline.runs.stages import Data, prepare
+from phenospark.pipeline.runs.stages import Data, read_data
 from phenospark.pipeline.runs.stored import Stored
 from phenospark.pipeline.runs.workspace import Workspace
 from phenospark.readers.inputs import Inputs
@@ -37,7 +37,7 @@ def associate(settings: Settings) -> list[str]:
     with new_run("associate", settings) as run:
         asked = settings.associations
         cohorts = _stored_cohorts(run) if asked.wants_phenotypes else None
-        data = prepare(run, settings.mentions, settings.knowledge)
+        data = read_data(run, settings.mentions, settings.knowledge)
         patients = Inputs.at(run.spark, [asked.patients]) if asked.patients else None
         others = cohorts.key if cohorts else "", patients.fingerprint if patients else ""
         key = fingerprint(data.key, asdict(asked), settings.random_seed, *others)

@@ -8,7 +8,7 @@ from phenospark.errors import InputError
 from phenospark.phenotyping.seeds.lexicon import Lexicon
 from phenospark.phenotyping.seeds.preview import TREATMENTS, Preview, preview
 from phenospark.pipeline.runs.run import Run, new_run
-from phenospark.pipeline.runs.stages import Data, need_vectors, prepare, training_on
+from phenospark.pipeline.runs.stages import Data, need_vectors, read_data, training_on
 from phenospark.pipeline.runs.stored import Stored
 from phenospark.pipeline.runs.stored_data import stored_data
 from phenospark.pipeline.summary import aligned
@@ -22,7 +22,7 @@ def concepts(settings: Settings, text: str) -> list[str]:
     """The name of a phenotype in the config previews it as it is defined there."""
     with new_run("concepts", settings) as run:
         if settings.mentions:
-            data = prepare(run, settings.mentions, settings.knowledge)
+            data = read_data(run, settings.mentions, settings.knowledge)
         else:
             data = stored_data(run, Stored.current(run.store, "input"))
         lexicon, chosen = data.lexicon, next((one for one in settings.phenotypes if one.name == text), None)

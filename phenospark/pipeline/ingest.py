@@ -6,14 +6,14 @@ from phenospark.config import Settings
 from phenospark.pipeline import summary
 from phenospark.pipeline.runs.cache import cached
 from phenospark.pipeline.runs.run import new_run
-from phenospark.pipeline.runs.stages import Data, prepare
+from phenospark.pipeline.runs.stages import Data, read_data
 from phenospark.tables.counts import never_assessed
 from phenospark.tables.inputs import MENTIONS
 
 
 def ingest(settings: Settings) -> list[str]:
     with new_run("ingest", settings) as run:
-        data = prepare(run, settings.mentions, settings.knowledge)
+        data = read_data(run, settings.mentions, settings.knowledge)
         cached(run, "mentions", [MENTIONS], data.key, lambda: run.keep(MENTIONS, mentions_of(data)))
         section = run.section(never_assessed=never_assessed(data.profile))
         run.publish({"input": section})

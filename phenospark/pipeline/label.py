@@ -21,7 +21,7 @@ from phenospark.pipeline.runs.cache import cached, fingerprint
 from phenospark.pipeline.runs.omop import cohort_ids
 from phenospark.pipeline.runs.opt_outs import remember_opt_out
 from phenospark.pipeline.runs.run import Run, new_run
-from phenospark.pipeline.runs.stages import Data, prepare, vectors_key
+from phenospark.pipeline.runs.stages import Data, read_data, vectors_key
 from phenospark.spark.kernels import Named, Tables, map_many, summed
 from phenospark.store.manifest import Section
 from phenospark.tables.cohorts import COHORT, SCORES, TALLIES
@@ -36,7 +36,7 @@ def label(settings: Settings) -> list[str]:
     with new_run("label", settings) as run:
         if is_trial := bool(run.earlier("nightly")):
             run.become_trial()
-        data = prepare(run, settings.mentions, settings.knowledge)
+        data = read_data(run, settings.mentions, settings.knowledge)
         run.reuse([VECTORS], vectors_key(run, data))  # carried along even if this method has no use for them
         defined = [*settings.phenotypes, *settings.studies, settings.controls]
         key = fingerprint(data.key, model_settings(settings), repr(defined), ledger_key(run))

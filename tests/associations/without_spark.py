@@ -27,7 +27,7 @@ from tests.helpers import records_of
 
 
 def concepts_of(mentions, records):
-    """What the census would say."""
+    """What counting the records would give."""
     cuis = records.codebook.cuis
     patient = np.repeat(records.note_patient, np.diff(records.note_starts))
     affirmed = np.unique((patient * len(cuis) + records.concept)[records.affirmed]) % len(cuis)

@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 from phenospark.arrays import distinct, flags, strings, whole, with_columns
 from phenospark.mentions.codes import Codebook
 from phenospark.mentions.records import Records, whole_patients
-from phenospark.mentions.versions import Settler
+from phenospark.mentions.versions import NoteMerger
 from phenospark.phenotyping.cohorts.rows import cohort_rows, tallies_of, tally
 from phenospark.phenotyping.model import Model
 from phenospark.phenotyping.nightly.feeds import Meter
@@ -52,7 +52,7 @@ class Rescorer:
     """A kernel on `note_versions` rows with `arrival`, and the columns that `Meter` takes."""
 
     model: Model
-    settler: Settler
+    merger: NoteMerger
     codebook: Codebook
     meter: Meter
 
@@ -60,7 +60,7 @@ class Rescorer:
         for rows in whole_patients(tables):
             now, before = flags(rows["now"]), flags(rows["before"])
             counting = rows if now.all() else rows.filter(now)
-            records = Records(self.settler.settled(counting) if len(counting) else RECORDS.empty(), self.codebook)
+            records = Records(self.merger.merged(counting) if len(counting) else RECORDS.empty(), self.codebook)
             yield from labelled(records, self.model)
             yield "tallies", tally(strings([""]), "rescored", "", np.array([len(records.patients)]))
             yield "tallies", self.meter(rows)

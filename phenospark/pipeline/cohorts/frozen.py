@@ -16,7 +16,7 @@ from phenospark.pipeline.cohorts.models import fit_models, keep_model, model_set
 from phenospark.pipeline.cohorts.new_files import Arrivals
 from phenospark.pipeline.cohorts.requested import frozen_with, requested
 from phenospark.pipeline.runs.run import Run
-from phenospark.pipeline.runs.stages import KNOWLEDGE_TABLES, keep_aliases, kept_knowledge, need_knowledge, with_census
+from phenospark.pipeline.runs.stages import KNOWLEDGE_TABLES, keep_aliases, kept_knowledge, need_knowledge, with_counts
 from phenospark.pipeline.runs.stored import Stored
 from phenospark.tables.inputs import ALIASES, CONCEPT_CODES, CONCEPTS, NOTE_VERSIONS, PROFILE, RECORDS, REJECTS
 from phenospark.tables.nights import FILES
@@ -115,7 +115,7 @@ def _from_frozen(run: Run, frozen: FrozenModel, arrivals: Arrivals) -> Model:
     if arrivals.everything or run.tables[CONCEPT_CODES.name].rows != section.tables[CONCEPT_CODES.name].rows:
         keep_aliases(run, kept_knowledge(run), run.facts(ALIASES))
     model = frozen.night.model.only([one.name for one in frozen.phenotypes if one.name not in frozen.edited])
-    if frozen.to_fit:  # on today's knowledge and census, which are then dropped
+    if frozen.to_fit:  # on today's knowledge and counts, which are then dropped
         run.forget(FROM_TRAINING)
         model = model.joined(_fit(run, arrivals, frozen.to_fit)[0])
         run.forget(FROM_TRAINING)
@@ -131,7 +131,7 @@ def _fit(run: Run, arrivals: Arrivals, only: list[Phenotype] | None = None) -> t
     with run.stage("records"):
         notes = counting(run.frame(NOTE_VERSIONS), run.frame(FILES), arrivals.as_of)
         run.keep(RECORDS, records_of(notes, arrivals.codes, run.facts(REJECTS)["all_rows"]))
-    data = with_census(run, knowledge, None, None)
+    data = with_counts(run, knowledge, None, None)
     phenotypes = only or requested(run.settings, data.lexicon)
     [model] = fit_models(run, data, phenotypes, [run.settings.method])
     return model, phenotypes

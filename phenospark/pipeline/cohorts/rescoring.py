@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 
 from phenospark.arrays import sum_by, whole
 from phenospark.mentions.codes import Codebook
-from phenospark.mentions.versions import Settler, by_patient, counts_by
+from phenospark.mentions.versions import NoteMerger, by_patient, counts_by
 from phenospark.phenotyping.model import Model
 from phenospark.phenotyping.nightly import nights
 from phenospark.phenotyping.nightly.feeds import PREFIX, Meter
@@ -111,7 +111,7 @@ def _rescored(
     """The RESCORED tables, from all the `note_versions` of some patients, which hold about so many mentions."""
     codes = arrivals.codes
     codebook = Codebook.of(codes, alias_map(run.table(ALIASES)))
-    rescorer = Rescorer(model, Settler.of(codes), codebook, Meter.of(codes, codebook, run.table(CONCEPTS)))
+    rescorer = Rescorer(model, NoteMerger.of(codes), codebook, Meter.of(codes, codebook, run.table(CONCEPTS)))
     return map_many(by_patient(_flagged(run, notes, last, arrivals), mentions), rescorer, RESCORED)
 
 

@@ -1,4 +1,4 @@
-"""The stages that jobs share: from the input to the records, their census and their vectors."""
+"""The stages that jobs share: from the input to the records, their counts and their vectors."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -9,9 +9,9 @@ from pyspark.sql import functions as F
 
 from phenospark.arrays import whole
 from phenospark.errors import InputError
-from phenospark.mentions.census import take_census
 from phenospark.mentions.clean import Cleaner
 from phenospark.mentions.codes import Aliases, Codebook, Codes
+from phenospark.mentions.counting import count_mentions
 from phenospark.mentions.reading import read_mentions, read_notes
 from phenospark.mentions.records import Corpus
 from phenospark.mentions.standard import standard_triples
@@ -101,13 +101,13 @@ def open_feed(work: Workspace, locations: Sequence[Location | Entry]) -> Feed:
     )
 
 
-def prepare(work: Workspace, mentions: Sequence[Location | Entry], knowledge: Sequence[Location]) -> Data:
+def read_data(work: Workspace, mentions: Sequence[Location | Entry], knowledge: Sequence[Location]) -> Data:
     feed = open_feed(work, mentions)
     known, knowledge_key = need_knowledge(work, knowledge)
     records_key = need_records(work, feed)
     key = fingerprint(records_key, knowledge_key, feed.crosswalks)
     cached(work, "aliases", [ALIASES], key, lambda: keep_aliases(work, known))
-    return with_census(work, known, records_key, key)
+    return with_counts(work, known, records_key, key)
 
 
 def need_knowledge(work: Workspace, locations: Sequence[Location]) -> tuple[Knowledge | None, str | None]:
@@ -197,13 +197,13 @@ def alias_map(aliases: pa.Table) -> Aliases:
     return found
 
 
-def with_census(work: Workspace, knowledge: Knowledge | None, records_key: str | None, key: str | None) -> Data:
+def with_counts(work: Workspace, knowledge: Knowledge | None, records_key: str | None, key: str | None) -> Data:
     """From the records, codes and aliases in the workspace."""
     codes, aliases = kept_codes(work), alias_map(work.table(ALIASES))
     corpus = Corpus(work.scan(RECORDS), Codebook.of(codes, aliases))
 
     def build() -> None:
-        counts, profile = take_census(corpus)
+        counts, profile = count_mentions(corpus)
         if not len(counts):
             raise InputError(
                 "no mention is left: every one is opted out, dated after --as-of, or a result that is neither out of "
@@ -212,7 +212,7 @@ def with_census(work: Workspace, knowledge: Knowledge | None, records_key: str |
         work.keep(CONCEPTS, described(counts, codes, aliases, knowledge))
         work.keep(PROFILE, profile)
 
-    cached(work, "census", [CONCEPTS, PROFILE], key, build)
+    cached(work, "counts", [CONCEPTS, PROFILE], key, build)
     return Data(corpus, Lexicon(work.table(CONCEPTS), knowledge, aliases), work.table(PROFILE), records_key, key)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from phenospark.phenotyping.methods import METHODS
 from phenospark.pipeline.runs.cache import fingerprint
 from phenospark.pipeline.runs.run import Run
-from phenospark.pipeline.runs.stages import CODE_TABLES, Data, keep_codes, kept_knowledge, with_census
+from phenospark.pipeline.runs.stages import CODE_TABLES, Data, keep_codes, kept_knowledge, with_counts
 from phenospark.pipeline.runs.stored import Stored
 from phenospark.tables.graphs import VECTORS
 from phenospark.tables.inputs import ALIASES, CONCEPTS, KNOWLEDGE, PROFILE, RECORDS, TERMS
@@ -14,13 +14,13 @@ from phenospark.tables.nights import FILES
 
 
 def stored_data(run: Run, stored: Stored) -> Data:
-    """What `prepare` gives, from a published section instead of the input. The run takes on its model's settings."""
+    """What `read_data` gives, from a published section instead of the input. The run takes on its model's settings."""
     if fitted := stored.section.facts.get("model_settings"):
         name = METHODS[fitted["method"]].settings_section
         own = {name: _settings_from(getattr(run.settings, name), fitted["method_settings"])}
         vectors = _settings_from(run.settings.vectors, fitted["vectors"])
         run.settings = replace(run.settings, vectors=vectors, random_seed=fitted["random_seed"], **own)
-    # A nightly store's census and vectors date from its training, and so do not describe tonight's records.
+    # A nightly store's counts and vectors date from its training, and so do not describe tonight's records.
     run.adopt(
         stored.section,
         [RECORDS, ALIASES, KNOWLEDGE, TERMS, *([] if stored.has(FILES) else [CONCEPTS, PROFILE, VECTORS])],
@@ -32,7 +32,7 @@ def stored_data(run: Run, stored: Stored) -> Data:
             keep_codes(run, stored.codes)
             run.keep(RECORDS, stored.records())
     key = fingerprint(stored.section.run)
-    return with_census(run, kept_knowledge(run) if stored.has(KNOWLEDGE) else None, key, key)
+    return with_counts(run, kept_knowledge(run) if stored.has(KNOWLEDGE) else None, key, key)
 
 
 def _settings_from(settings: Any, stored: dict[str, Any]) -> Any:

@@ -20,7 +20,7 @@ SUMS = pa.schema([("place", pa.int32()), *((name, pa.float64()) for name in [*ME
 AFFIRMED = 1 << 32  # added to a mention's weight of 1, so that one sum counts both
 
 
-def take_census(corpus: Corpus) -> tuple[pa.Table, pa.Table]:
+def count_mentions(corpus: Corpus) -> tuple[pa.Table, pa.Table]:
     """The count columns of `concepts`, sorted by id, and the `profile`."""
     codebook = corpus.codebook
     sizes = dict.fromkeys(MEASURES, len(codebook.cuis)) | {"contexts": len(codebook.contexts), "totals": len(TOTALS)}
