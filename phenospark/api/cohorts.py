@@ -134,13 +134,8 @@ def fit(
     work = workspace(mentions, config, {"method": method} if method else {})
     known = knowledge_at(work, knowledge)
     check_request(work.settings, known)
-<<<<<<< HEAD
-    data = stages.prepare(work, entries(work, mentions), known)
-    model = fitted_model(work, data, requested(work.settings, data.lexicon))
-=======
     data = stages.read_data(work, entries(work, mentions), known)
-    [model] = fit_models(work, data, requested(work.settings, data.lexicon), [work.settings.method])
->>>>>>> main
+    model = fitted_model(work, data, requested(work.settings, data.lexicon))
     lexicon, vocabularies = data.lexicon, work.facts(ALIASES)["vocabularies"]
     return CohortModel(studied(work, model), work.spark, lexicon.aliases, data.corpus, lexicon.knowledge, vocabularies)
 
