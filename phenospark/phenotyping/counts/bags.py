@@ -76,11 +76,7 @@ class Bags:
         return totals @ weights
 
     def weighted_densely(self, totals: sparse.csr_array, weights: sparse.csr_array) -> np.ndarray:
-        """The same as an array. Where most scores get something, that takes half the time of a sparse product."""
-        terms = weights[totals.indices]
-        terms.data *= totals.data.repeat(np.diff(terms.indptr))
-        shape = totals.shape[0], weights.shape[1]
-        return sparse.csr_array((terms.data, terms.indices, terms.indptr[totals.indptr]), shape).toarray()
+        return self.weighted(totals, weights).toarray()
 
     def notes_affirming_any(self, sets: sparse.csr_array) -> np.ndarray:
         """Per score, the notes that affirm any concept in its phenotype's column of `sets`."""
