@@ -68,23 +68,23 @@ def _previewed(run: Run, data: Data, phenotype: Phenotype) -> list[str]:
 
     def section(title: str, last: str, notes: dict[str, str | None]) -> list[str]:
         rows = [[cui, names[cui], found.patients.get(cui, 0), note] for cui, note in notes.items()]
-        table = [aligned(["concept", "name", "patients", last], rows, most=None)] if rows else []
-        return ["", f"{title}:{'' if rows else ' none'}", *table]
+        if not rows:
+            return ["", f"{title}: none"]
+        return ["", f"{title}:", aligned(["concept", "name", "patients", last], rows, most=None)]
 
     def parents(cuis: list[str]) -> dict[str, str | None]:
-        return {cui: names[parent] or parent if (parent := nodes[cui].parent) else None for cui in cuis}
+        """By name, where there is one."""
+        ids = {cui: nodes[cui].parent for cui in cuis}
+        return {cui: parent and (names[parent] or parent) for cui, parent in ids.items()}
 
-    used, treatments = [cui for cui in subtypes if found.patients.get(cui)], found.having(*TREATMENTS)
-    return [
-        "",
-        f"As a seed: {found.named:,} patients have an affirmed mention of {', '.join(target.seeds)} or a subtype.",
-        *section("subtypes, which count as the disease", "kind of", parents(used)),
-        *[f"... and {len(subtypes) - len(used):,} that no patient has"] * (len(subtypes) > len(used)),
-        *section("treatments, which may be evidence", "product of", parents(treatments)),
-        *section("look-alikes that are left out", "alike by", dict(found.look_alikes)),
-        "",
-        *_config(phenotype, found, names),
-    ]
+    used, seeds = [cui for cui in subtypes if found.patients.get(cui)], ", ".join(target.seeds)
+    lines = ["", f"As a seed: {found.named:,} patients have an affirmed mention of {seeds} or a subtype."]
+    lines += section("subtypes, which count as the disease", "kind of", parents(used))
+    if len(subtypes) > len(used):
+        lines.append(f"... and {len(subtypes) - len(used):,} that no patient has")
+    lines += section("treatments, which may be evidence", "product of", parents(found.having(*TREATMENTS)))
+    lines += section("look-alikes that are left out", "alike by", dict(found.look_alikes))
+    return [*lines, "", *_config(phenotype, found, names)]
 
 
 def _config(phenotype: Phenotype, found: Preview, names: dict[str, str | None]) -> list[str]:
@@ -98,20 +98,23 @@ def _config(phenotype: Phenotype, found: Preview, names: dict[str, str | None]) 
         return [f"      {mark}- {_quoted(text)}{about(text)}" for text in texts]
 
     in_use = [cui for cui in [*found.having("subtype"), *found.having("treatment")] if found.patients.get(cui)]
-    return [
+    look_alikes = [cui for cui in found.look_alikes if cui not in found.graph.target.exclude]
+    lines = [
         "# For `label --config FILE`. Remove a line's first # to count a look-alike, or to exclude a concept.",
         "phenotypes:",
         f"  - name: {_quoted(phenotype.name)}",
-        *[f"    cohort_id: {phenotype.cohort_id}"] * (phenotype.cohort_id is not None),
-        "    seeds:",
-        *items(phenotype.seeds),
-        *items([cui for cui in found.look_alikes if cui not in found.graph.target.exclude], "# "),
-        *["    add:"] * bool(phenotype.add),
-        *items(phenotype.add),
-        *["    exclude:"] * bool(phenotype.exclude or in_use),
-        *items(phenotype.exclude),
-        *items(in_use, "# "),
     ]
+    if phenotype.cohort_id is not None:
+        lines.append(f"    cohort_id: {phenotype.cohort_id}")
+    if phenotype.aim:
+        kind, value = phenotype.aim
+        lines.append(f"    {kind}: {value}")
+    lines += ["    seeds:", *items(phenotype.seeds), *items(look_alikes, "# ")]
+    if phenotype.add:
+        lines += ["    add:", *items(phenotype.add)]
+    if phenotype.exclude or in_use:
+        lines += ["    exclude:", *items(phenotype.exclude), *items(in_use, "# ")]
+    return lines
 
 
 def _quoted(text: str) -> str:

@@ -8,7 +8,11 @@ import pytest
 from phenospark.config import Phenotype
 from phenospark.config.loading import make_settings, parse_config
 from phenospark.errors import InputError
+from phenospark.phenotyping.graph import PhenotypeGraph
+from phenospark.phenotyping.relations import Target
 from phenospark.phenotyping.seeds.lexicon import Lexicon
+from phenospark.phenotyping.seeds.preview import Preview
+from phenospark.pipeline.concepts import _config
 from tests.helpers import ok, write_csv
 from tests.readers import vocabularies as v
 
@@ -103,3 +107,10 @@ def test_the_preview_and_its_config(spark, tmp_path):
         [Phenotype("Diabetes mellitus", [v.DIABETES])],
         [Phenotype("Diabetes mellitus", [v.DIABETES, "local"], exclude=[v.INSULIN])],
     ]
+
+
+def test_the_printed_config_keeps_all_that_the_user_had_set():
+    phenotype = Phenotype("gout", ["C1"], ["C2"], ["C3"], cohort_id=7, target_ppv=0.9)
+    graph = PhenotypeGraph(Target("gout", "{}", ["C1"], ["C2"], frozenset(["C3"])))
+    printed = "\n".join(_config(phenotype, Preview(graph, {}, 0, {}), {}))
+    assert make_settings(parse_config(printed.encode(), "c")).phenotypes == [phenotype]

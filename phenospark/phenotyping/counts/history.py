@@ -54,31 +54,35 @@ class History(Bags):
     def score_note(self) -> np.ndarray:
         return ranges(self.records.patient_starts[self.patient], self.sizes)
 
-    @cached_property
-    def _timelines(self) -> Timelines:
+    def _changing(self) -> tuple[np.ndarray, np.ndarray]:
+        """Wherever a total may change, in order: its cell in a flat table of patients by concepts, and the note."""
         records, kept, width = self.records, self.whole.kept, len(self.vocabulary)
-        count = len(records.notes)
-        note = np.repeat(np.arange(count), np.diff(kept.indptr))
+        note = np.repeat(np.arange(len(records.notes)), np.diff(kept.indptr))
         cell = records.note_patient.take(note) * width + kept.indices
         # Every concept's totals by kind also change at the note that gives a record its second kind.
         if self.mixed.any():
             turns = np.minimum(records.patient_starts[:-1] + self.whole.summed(~self.mixed), self.whole.last_notes)
             note, cell = np.r_[note, turns[cell // width]], np.r_[cell, cell]
-        bits = count.bit_length()
+        bits = len(records.notes).bit_length()  # one number sorts several times faster than two
         keys = np.sort(cell << bits | note)
         keys = keys[changes(keys)]
-        firsts = np.flatnonzero(changes(keys >> bits))
-        patient, concept = np.divmod(keys[firsts] >> bits, width)
-        rows = np.searchsorted(patient, np.arange(len(records.patients) + 1))
-        mentioned = sparse.csr_array((firsts, concept, rows), (len(records.patients), width))
+        return keys >> bits, keys & ((1 << bits) - 1)
 
-        found = matches(mentioned, self.graphs, self.patient, self.phenotype)
+    @cached_property
+    def _timelines(self) -> Timelines:
+        """Only those of the concepts that are in one of the patient's pairs' graphs."""
+        cell, note = self._changing()
+        firsts, shape = np.flatnonzero(changes(cell)), (len(self.records.patients), len(self.vocabulary))
+        patient, concept = np.divmod(cell[firsts], len(self.vocabulary))
+        rows = np.searchsorted(patient, np.arange(len(self.records.patients) + 1))
+        found = matches(sparse.csr_array((firsts, concept, rows), shape), self.graphs, self.patient, self.phenotype)
+
         used = np.zeros(len(firsts), bool)
         used[found.own] = True
-        lengths = np.diff(firsts, append=len(keys))[used]
-        note = keys[ranges(firsts[used], lengths)] & ((1 << bits) - 1)
-        found = found._replace(own=(np.cumsum(used) - 1).take(found.own))
-        return Timelines(np.r_[0, np.cumsum(lengths)], note, concept[used].repeat(lengths), found)
+        renumbered = found._replace(own=(np.cumsum(used) - 1).take(found.own))
+        lengths = np.diff(firsts, append=len(cell))[used]
+        starts = np.r_[0, np.cumsum(lengths)]
+        return Timelines(starts, note[ranges(firsts[used], lengths)], concept[used].repeat(lengths), renumbered)
 
     @cached_property
     def _entries(self) -> sparse.csr_array:
@@ -120,6 +124,7 @@ class History(Bags):
         return sparse.csr_array((sums.take(columns), columns, [0, len(columns)]), (1, len(sums)))
 
     def weighted_densely(self, totals: sparse.csr_array, weights: sparse.csr_array) -> np.ndarray:
+        """The steps of each timeline, weighted and added up per pair and note, and then over the pair's notes."""
         lines, found, nodes = self._timelines, self._timelines.matches, self.graphs.tocoo()
         values, firsts = self._on_timelines(totals), lines.starts[:-1]
         steps = np.diff(values, prepend=0)
