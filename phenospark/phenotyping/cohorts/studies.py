@@ -111,7 +111,7 @@ def _criteria(study: Study, controls: ControlSettings, status: Status) -> Iterat
     for name in study.required:
         yield f"has {name}", status.is_case[:, place[name]]
     if study.any_of:
-        has_any = status.is_case[:, [place[name] for name in study.any_of]].any(axis=1)
+        has_any = np.any([status.is_case[:, place[name]] for name in study.any_of], axis=0)
         yield f"has {' or '.join(study.any_of)}", has_any
     for name in study.none_of:
         yield f"does not have {name}", ~status.is_case[:, place[name]]
