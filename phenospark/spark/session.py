@@ -43,6 +43,7 @@ JAVA_OPTIONS = [
     *(f"-XX:Tier4{kind}Threshold=400000" for kind in ("Invocation", "Compile", "BackEdge")),
     "-XX:Tier4MinInvocationThreshold=20000",
     "-XX:MetaspaceSize=256m",  # or loading Spark's classes sets off full collections
+    "-XX:AutoBoxCacheMax=2048",  # Spark's Parquet writer makes an object of each element's place in its array
     "-Darrow.enable_unsafe_memory_access=true",
 ]
 LOCAL_JAVA_OPTIONS = [
