@@ -34,6 +34,7 @@ LOCAL = {
     "spark.python.unix.domain.socket.enabled": "true",
     "spark.shuffle.compress": "false",  # no network to save
     "spark.shuffle.file.buffer": "256k",
+    "spark.buffer.pageSize": "4m",  # or each broadcast and sort takes up to 64 MB, however few its rows
     "spark.sql.inMemoryColumnarStorage.compressed": "false",
     "spark.sql.shuffle.partitions": str(os.cpu_count() or 2),
 }

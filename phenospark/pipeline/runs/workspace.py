@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -38,9 +38,9 @@ class Workspace:
         if self.session:
             return self.session
         with self.timed("start"):
-            is_new, spark = not SparkSession.getActiveSession(), get_session(self.settings.spark)
-        if is_new and is_local_mode(spark):
-            threading.Thread(target=_start_workers, args=[spark], daemon=True).start()
+            spark = get_session(self.settings.spark)
+        if is_local_mode(spark):
+            _start_workers(spark)
         return spark
 
     @cached_property
@@ -99,6 +99,7 @@ class Workspace:
         return self.held_facts[table.name]
 
 
+@lru_cache(maxsize=1)
 def _start_workers(spark: SparkSession) -> None:
     """Python's workers take seconds to import their libraries, which they can do while the input is listed."""
 
@@ -106,9 +107,12 @@ def _start_workers(spark: SparkSession) -> None:
         importlib.import_module("phenospark.pipeline.runs.stages")
         return numbers
 
-    cores = spark.sparkContext.defaultParallelism
-    with suppress(Exception):  # the job's own first task will meet the same fault
-        spark.range(cores, numPartitions=cores).mapInArrow(imported, "id bigint").collect()
+    def start() -> None:
+        cores = spark.sparkContext.defaultParallelism
+        with suppress(Exception):  # the job's own first task will meet the same fault
+            spark.range(cores, numPartitions=cores).mapInArrow(imported, "id bigint").collect()
+
+    threading.Thread(target=start, daemon=True).start()
 
 
 @contextmanager
