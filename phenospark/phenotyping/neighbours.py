@@ -90,7 +90,11 @@ class Space:
 
 
 def _blocks(tables: Tables, vocabulary: pa.Array) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Some vectors at a time, each with its concept's place in the vocabulary."""
     for table in tables:
-        ranks = positions(table["cui"], vocabulary).astype(np.int64)
-        for start in range(0, len(table), BLOCK_ROWS):
-            yield ranks[start : start + BLOCK_ROWS], matrix_from_lists(table["vector"].slice(start, BLOCK_ROWS))
+        # The vocabulary is looked up in the table, as it would take far longer to index it for each one.
+        rows = positions(vocabulary, table["cui"])
+        ranks = np.flatnonzero(rows >= 0)
+        for start in range(0, len(ranks), BLOCK_ROWS):
+            block = ranks[start : start + BLOCK_ROWS]
+            yield block, matrix_from_lists(table["vector"])[rows[block]]

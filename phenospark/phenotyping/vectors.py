@@ -65,6 +65,7 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 @dataclass(frozen=True)
 class Indexer:
     vocabulary: pa.Array
+    places: np.ndarray  # in the vocabulary, of each of the codebook's concepts
     weights: np.ndarray
     settings: VectorSettings
     random_seed: int
@@ -90,7 +91,7 @@ class Indexer:
         """Documents by the vocabulary."""
         starts = records.patient_starts if self.settings.document == "patient" else np.arange(len(records.notes) + 1)
         counts = summed_rows(records.by_note(np.ones(len(records.concept), np.float32)), starts)
-        columns = positions(records.codebook.cuis, self.vocabulary).take(counts.indices)
+        columns = self.places.take(counts.indices)
         return sparse.csr_array((counts.data, columns, counts.indptr), (len(starts) - 1, len(self.vocabulary)))
 
 
@@ -135,7 +136,7 @@ def concept_vectors(
     """The `vectors` table. `concepts` must hold the counts of this corpus."""
     vocabulary, mentions = whole(concepts["cui"]), concepts["mentions"].to_numpy()
     weights = entropy_weights(mentions, concepts[f"{settings.document}_entropy"].to_numpy(), documents)
-    indexer = Indexer(vocabulary, weights, settings, random_seed)
+    indexer = Indexer(vocabulary, positions(corpus.codebook.cuis, vocabulary), weights, settings, random_seed)
     # A task sums one share of the vocabulary over one part of the patients. Shares take every nth concept, so that
     # the common concepts are spread over them.
     cells, tasks = len(vocabulary) * settings.dimensions, tasks_for(corpus.spark, mentions.sum(), TASK_MENTIONS)

@@ -107,7 +107,7 @@ def test_a_note_can_be_the_document_and_the_vocabulary_can_take_passes(corpus):
     records, expected = records_of(mentions), oracle.concept_vectors(mentions, 64, "note_id")
     per_note, cuis = records.by_note(np.ones(len(mentions))).toarray(), records.codebook.cuis
     weights = vectors.entropy_weights(per_note.sum(0), (per_note * np.log(per_note.clip(1))).sum(0), len(per_note))
-    indexer = vectors.Indexer(cuis, weights, VectorSettings(64, document="note"), 0)
+    indexer = vectors.Indexer(cuis, np.arange(len(cuis)), weights, VectorSettings(64, document="note"), 0)
     sums = np.vstack([indexer.sums([records], np.arange(25)), indexer.sums([records], np.arange(25, 40))])
     assert vectors.unit(sums) == pytest.approx(np.stack([expected[cui] for cui in cuis.to_pylist()]), abs=1e-6)
 
