@@ -12,8 +12,8 @@ pytestmark = pytest.mark.integration
 
 
 def check_demo(said, folder):
-    f1 = dict(re.findall(r"^(phenospark|the name, affirmed) +\S+ +\S+ +(\S+)$", said, re.MULTILINE))
-    assert float(f1["phenospark"]) > 0.95 > float(f1["the name, affirmed"])
+    f1 = dict(re.findall(r"^(the name and other evidence|the name, affirmed) +\S+ +\S+ +(\S+)$", said, re.MULTILINE))
+    assert float(f1["the name and other evidence"]) > 0.95 > float(f1["the name, affirmed"])
     assert re.search("lisinopril +dry cough .* possible adverse effect", said)
     assert (folder / "demo-store/report.html").stat().st_size > 10_000
     assert len(exported(folder / "demo-store", "labels")) == 3000 * 4
