@@ -19,6 +19,9 @@ EVERYWHERE = {
     "spark.python.sql.dataFrameDebugging.enabled": "false",
     "spark.sql.constraintPropagation.enabled": "false",
     "spark.sql.codegen.cache.maxEntries": "2000",  # a job has more plans than the usual 100
+    # Over TCP, Linux can stall for good when the JVM and a Python worker both send faster than the other reads.
+    "spark.python.unix.domain.socket.enabled": "true",
+    "spark.python.unix.domain.socket.dir": "/tmp",  # a socket's path must be short, and a container's folder is not
     "spark.executorEnv.OMP_NUM_THREADS": "1",
     # Lets glibc reuse the kernels' large temporary arrays, instead of asking the system for new pages each time.
     "spark.executorEnv.ARROW_DEFAULT_MEMORY_POOL": "system",
@@ -30,8 +33,6 @@ LOCAL = {
     "spark.driver.host": "127.0.0.1",
     "spark.ui.enabled": "false",
     "spark.sql.ui.explainMode": "simple",
-    # Over TCP, Linux can stall for good when the JVM and a Python worker both send faster than the other reads.
-    "spark.python.unix.domain.socket.enabled": "true",
     "spark.shuffle.compress": "false",  # no network to save
     "spark.shuffle.file.buffer": "256k",
     "spark.buffer.pageSize": "4m",  # or each broadcast and sort takes up to 64 MB, however few its rows
