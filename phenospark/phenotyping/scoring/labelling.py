@@ -19,7 +19,7 @@ from phenospark.spark.kernels import Outputs, union
 from phenospark.tables import schema_of
 from phenospark.tables.cohorts import SCORES
 
-FORWARD_PHENOTYPES = 12  # with more, forward spreading takes well over twice as long: see docs/performance.md
+FORWARD_PHENOTYPES = 12  # with more, forward spreading takes much longer: see benchmarks/activation.py
 STARTS = pa.schema(
     [
         *map(SCORES.schema.field, [name for name in SCORES.names if name != "scores"]),
