@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 Values: TypeAlias = pa.Array | pa.ChunkedArray
+Part = TypeVar("Part")
 FEW_KEYS = 10_000
 
 
@@ -219,6 +220,18 @@ def grouped(table: pa.Table, key: str) -> Iterator[tuple[Any, pa.Table]]:
     counts = np.bincount(codes, minlength=len(rows))
     for value, end, count in zip(table[key].take(rows).to_pylist(), np.cumsum(counts), counts, strict=True):
         yield value, ordered.slice(end - count, count)
+
+
+def gathered(parts: Iterable[Part], size: int, weigh: Callable[[Part], int]) -> Iterator[list[Part]]:
+    """The parts in order, in lists that weigh at least this much. The last may weigh less."""
+    held: list[Part] = []
+    for part in parts:
+        held.append(part)
+        if sum(map(weigh, held)) >= size:
+            yield held
+            held = []
+    if held:
+        yield held
 
 
 def whole_groups(

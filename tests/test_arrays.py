@@ -46,3 +46,8 @@ def test_flags_are_false_for_null_in_any_slice():
 def test_stable_order(highest):
     keys = np.random.default_rng(0).integers(0, highest, 200)
     assert arrays.stable_order(keys).tolist() == sorted(range(200), key=keys.__getitem__)
+
+
+def test_gathered_closes_a_list_as_soon_as_it_is_heavy_enough():
+    assert list(arrays.gathered([1, 2, 5, 1, 1, 1, 2], 3, int)) == [[1, 2], [5], [1, 1, 1], [2]]
+    assert list(arrays.gathered([], 3, int)) == []

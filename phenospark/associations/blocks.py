@@ -13,7 +13,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from scipy import sparse
 
-from phenospark.arrays import to_lists, whole
+from phenospark.arrays import gathered, to_lists, whole
 from phenospark.spark.kernels import Tables, map_tables, session_options
 from phenospark.tables import conformed
 
@@ -64,14 +64,7 @@ def _unpacked(content: pa.Buffer) -> np.ndarray:
 
 def enlarged(blocks: Iterable[Block], entries: int) -> Iterator[Block]:
     """Stacked until they have about this many entries, since a product costs less on few large matrices."""
-    held: list[Block] = []
-    for block in blocks:
-        held.append(block)
-        if sum(one.onsets.nnz for one in held) > entries:
-            yield Block.stacked(held)
-            held = []
-    if held:
-        yield Block.stacked(held)
+    return map(Block.stacked, gathered(blocks, entries + 1, lambda block: block.onsets.nnz))
 
 
 def as_tiles(rows: DataFrame, kernel: Callable[[Tables], Tables], schema: pa.Schema) -> DataFrame:

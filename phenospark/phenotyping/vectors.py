@@ -12,6 +12,7 @@ from scipy import sparse
 
 from phenospark.arrays import (
     changes,
+    gathered,
     matrix_from_lists,
     matrix_to_lists,
     mix,
@@ -97,15 +98,13 @@ class Indexer:
 
 def _blocks(matrices: Iterable[sparse.csr_array], size: int) -> Iterator[sparse.csr_array]:
     """Their rows, regathered into matrices of about this many."""
-    held: list[sparse.csr_array] = []
-    for matrix in matrices:
-        for start in range(0, matrix.shape[0], size):
-            held.append(matrix[start : start + size] if matrix.shape[0] > size else matrix)
-            if sum(one.shape[0] for one in held) >= size:
-                yield sparse.vstack(held)
-                held = []
-    if held:
-        yield sparse.vstack(held)
+
+    def pieces() -> Iterator[sparse.csr_array]:
+        for matrix in matrices:
+            for start in range(0, matrix.shape[0], size):
+                yield matrix[start : start + size] if matrix.shape[0] > size else matrix
+
+    return map(sparse.vstack, gathered(pieces(), size, lambda piece: piece.shape[0]))
 
 
 def _document_vectors(counts: sparse.csr_array, elemental: sparse.csr_array) -> np.ndarray:

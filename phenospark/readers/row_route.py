@@ -3,7 +3,7 @@
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from phenospark.arrays import strings, whole, with_columns
+from phenospark.arrays import gathered, strings, whole, with_columns
 from phenospark.readers import frames
 from phenospark.readers.files.tabular import with_file
 from phenospark.readers.reader import Reader
@@ -28,14 +28,7 @@ def read_rows(frame: DataFrame, reader: Reader, name: str) -> Outputs:
 
 def _in_large_batches(tables: Tables) -> Tables:
     """A kernel cleans each distinct value once in a batch, so Spark's batches are too small for it."""
-    held: list[pa.Table] = []
-    for table in tables:
-        held.append(table)
-        if sum(map(len, held)) >= BATCH_ROWS:
-            yield pa.concat_tables(held).combine_chunks()
-            held = []
-    if held:
-        yield pa.concat_tables(held).combine_chunks()
+    return (pa.concat_tables(some).combine_chunks() for some in gathered(tables, BATCH_ROWS, len))
 
 
 def _with_parts_as_files(table: pa.Table, name: str) -> pa.Table:
